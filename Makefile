@@ -1,0 +1,41 @@
+# Builds libshunt.so and shunt. The other targets are in mk/, one file for each.
+
+BUILD ?= build
+VERSION := 0.1.0
+
+CFLAGS ?= -O2 -g
+WARNINGS := -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wformat=2 -Wvla \
+	-Wundef -Wpointer-arith -Wwrite-strings $(if $(WERROR),-Werror)
+SANITIZERS := $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all -fno-omit-frame-pointer)
+ALL_CPPFLAGS := -I. -D_GNU_SOURCE -DSHUNT_VERSION='"$(VERSION)"' $(CPPFLAGS)
+ALL_CFLAGS := -std=gnu11 -pthread $(WARNINGS) $(SANITIZERS) $(CFLAGS)
+
+# Fortified headers define inline functions under the very names that preload/ exports.
+LAYER_CFLAGS := -fPIC -fvisibility=hidden -ftls-model=initial-exec -U_FORTIFY_SOURCE \
+	-ffunction-sections -fdata-sections
+
+LAYERS := preload wait stream sdp shm bcopy zcopy rdma link config base
+objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(wildcard $(addsuffix /*.c,$(1))))
+
+.PHONY: all clean
+all: $(BUILD)/libshunt.so $(BUILD)/shunt
+
+$(BUILD)/obj/%.o: %.c Makefile
+	@mkdir -p $(@D)
+	$(CC) $(ALL_CPPFLAGS) $(ALL_CFLAGS) $(LAYER_CFLAGS) -MMD -MP -c $< -o $@
+
+$(BUILD)/libshunt.so: $(call objects,$(LAYERS))
+	$(CC) $(ALL_CFLAGS) -shared -Wl,-z,now,-z,relro,-z,nodelete,--gc-sections $(LDFLAGS) $^ -o $@
+
+# Everything but the libc entry points, for the command and for tests.
+$(BUILD)/libcore.a: $(call objects,$(filter-out preload,$(LAYERS)))
+	rm -f $@ && $(AR) rcs $@ $^
+
+$(BUILD)/shunt: $(call objects,cli) $(BUILD)/libcore.a
+	$(CC) $(ALL_CFLAGS) -Wl,--gc-sections $(LDFLAGS) $^ -o $@
+
+clean:
+	rm -rf $(BUILD)
+
+include $(sort $(wildcard mk/*.mk))
+-include $(wildcard $(BUILD)/obj/*/*.d)

@@ -1,0 +1,60 @@
+/*
+ * What Shunt tells about a connection. Each process keeps its records in a memfd, which
+ * `shunt stat` reads through /proc/PID/fd. Two releases may meet here: fields only take the place
+ * of `reserved`, and any other change needs a new RECORD_VERSION.
+ */
+#pragma once
+
+#include "base/endpoint.h"
+
+#include <stdint.h>
+
+enum carrier {
+    CARRIER_TCP,
+    CARRIER_SHM,
+    CARRIER_RDMA,
+};
+
+enum path {
+    PATH_TCP,
+    PATH_SHM,
+    PATH_BCOPY,
+    PATH_ZCOPY,
+    PATH_COUNT,
+};
+
+#define RECORD_DEVICE_SIZE 32
+
+struct record {
+    uint64_t sent[PATH_COUNT];
+    uint64_t received[PATH_COUNT];
+    uint64_t serial; /* 0 in a free slot; else unique in the process, and written last */
+    union endpoint local;
+    union endpoint peer;
+    uint8_t carrier;      /* enum carrier: the link that has taken payload, if any has */
+    uint8_t reason;       /* enum reason; REASON_NONE while the link serves */
+    uint8_t sending_on;   /* enum carrier: what takes the next write */
+    uint8_t receiving_on; /* enum carrier: what the peer writes into now */
+    uint8_t accepted;     /* 1 at the accepting end */
+    uint8_t reserved[91];
+    char device[RECORD_DEVICE_SIZE]; /* the RDMA device, or empty */
+};
+
+_Static_assert(sizeof(struct record) == 256, "other releases read this layout");
+
+#define RECORD_FILE_NAME "shunt-stat"
+#define RECORD_MAGIC UINT64_C(0x74617453746e6853)
+#define RECORD_VERSION 1
+
+struct record_file {
+    uint64_t magic;
+    uint32_t version;
+    uint32_t used; /* slots from here on have never held a record */
+    int32_t pid;   /* as the process sees itself */
+    uint8_t reserved[236];
+    struct record slots[];
+};
+
+/* getsockopt(fd, SOL_SHUNT, SHUNT_RECORD, &record, &length) asks about one connection. */
+#define SOL_SHUNT 0x5348
+#define SHUNT_RECORD 1

@@ -1,0 +1,65 @@
+/*
+ * The service thread, which works while the program is elsewhere. It has all signals blocked,
+ * starts with the first task and ends soon after the last.
+ */
+#pragma once
+
+#include "base/list.h"
+
+#include <stdbool.h>
+#include <stdint.h>
+
+/* Something that the service thread runs when a descriptor, a time or another thread says so. */
+struct task {
+    /* Never blocks. It may run for no reason, so it looks for itself at what has happened. */
+    void (*run)(struct task *task);
+
+    /* The rest is the service's. */
+    struct list_node ready;
+    struct task *child, *sibling, *above;
+    _Atomic uint64_t due;
+    bool enrolled;
+};
+
+/* From any thread. False if the thread cannot be started. */
+bool service_enrol(struct task *task, void (*run)(struct task *task));
+
+/* On the service thread only, after service_unwatch(). The task may then be freed. */
+void service_retire(struct task *task);
+
+/* From any thread; these do nothing for a task that is not enrolled. */
+void service_wake(struct task *task);
+
+/*
+ * Runs the task at `when` (see base/clock.h), unless it is due earlier: that costs one load.
+ * The time is forgotten when it comes, so a task that still needs a later one asks again.
+ */
+void service_wake_at(struct task *task, uint64_t when);
+
+/* From any thread, for an enrolled task. Adds or changes the watch; `events` are epoll's. */
+bool service_watch(struct task *task, int fd, uint32_t events);
+
+/* Always before closing `fd`: a forked child may keep the file, and with it the watch, alive. */
+void service_unwatch(int fd);
+
+/*
+ * Runs `work` on a thread of its own, for calls that can block. The work must not outlive the
+ * task that asked for it. False if no thread can be started.
+ */
+bool service_offload(void (*work)(void *argument), void *argument);
+
+/* Whether this is the service thread or one of service_offload()'s. */
+bool service_is_this_thread(void);
+
+/* Keeps the service thread between two tasks. */
+void service_pause(void);
+void service_resume(void);
+
+/* Waits until all of the library's threads are gone, which needs every task to retire. */
+bool service_await_end(uint64_t deadline);
+
+/* The program's main thread has exited: end the process if only the library's threads are left. */
+void service_outlive_nobody(void);
+
+/* In a forked child, whose parent had paused the service: forgets every task and thread. */
+void service_after_fork(void);
