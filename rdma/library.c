@@ -1,0 +1,119 @@
+#include "rdma/library.h"
+
+#include "base/own_fd.h"
+#include "base/real.h"
+
+#include <dlfcn.h>
+#include <stdio.h>
+#include <sys/resource.h>
+
+#define VERBS_NAME "libibverbs.so.1"
+#define CM_NAME "librdmacm.so.1"
+
+/* At or below this limit libibverbs writes a warning to the program's standard error. */
+#define MEMLOCK_WARNING_LIMIT 32768
+
+struct rdma_library rdma;
+
+static bool loaded;
+static bool shared;
+static char fault[256];
+
+static void *find(void *library, const char *name, bool *complete)
+{
+    void *const symbol = dlsym(library, name);
+
+    if (!symbol) {
+        snprintf(fault, sizeof fault, "the RDMA libraries are too old to have %s", name);
+        *complete = false;
+    }
+    return symbol;
+}
+
+static bool find_all(void *verbs, void *cm)
+{
+    bool complete = true;
+
+#define X(name) rdma.name = (__typeof__(rdma.name))find(verbs, #name, &complete);
+    VERBS_CALLS(X)
+#undef X
+#define X(name) rdma.name = (__typeof__(rdma.name))find(cm, #name, &complete);
+    CM_CALLS(X)
+#undef X
+    return complete;
+}
+
+static void *open_library(const char *name)
+{
+    void *const library = dlopen(name, RTLD_NOW | RTLD_LOCAL);
+
+    if (!library)
+        snprintf(fault, sizeof fault, "%s", dlerror());
+    return library;
+}
+
+static bool open_libraries(void)
+{
+    static bool tried;
+
+    if (tried)
+        return loaded;
+    tried = true;
+    shared = dlopen(CM_NAME, RTLD_LAZY | RTLD_NOLOAD) != NULL;
+
+    void *const verbs = open_library(VERBS_NAME);
+    void *const cm = verbs ? open_library(CM_NAME) : NULL;
+
+    loaded = cm && find_all(verbs, cm);
+    return loaded;
+}
+
+static bool would_warn_of_memlock(void)
+{
+    struct rlimit limit;
+
+    return geteuid() != 0 && getrlimit(RLIMIT_MEMLOCK, &limit) == 0 &&
+           limit.rlim_cur <= MEMLOCK_WARNING_LIMIT;
+}
+
+enum reason library_load(void)
+{
+    if (!open_libraries())
+        return REASON_NO_LIBRARY;
+    if (would_warn_of_memlock()) {
+        snprintf(fault, sizeof fault, "the limit on locked memory is 32 KiB or less");
+        return REASON_MEMLOCK;
+    }
+    return REASON_NONE;
+}
+
+const char *library_fault(void)
+{
+    return fault;
+}
+
+bool library_is_shared(void)
+{
+    return shared;
+}
+
+bool library_move_fd(int *fd)
+{
+    const int low = *fd;
+
+    if (low < 0 || own_fd_is(low))
+        return true;
+
+    const int high = own_fd_copy(low);
+
+    if (high < 0)
+        return false;
+    *fd = high;
+    REAL(close)(low);
+    return true;
+}
+
+bool library_move_event_fd(int *fd)
+{
+    return library_move_fd(fd) && REAL(fcntl)(*fd, F_SETFL, O_NONBLOCK) == 0;
+}
