@@ -28,8 +28,11 @@ void futex_wake(_Atomic uint32_t *word, int waiters)
 void lock_wait(struct lock *lock)
 {
     for (int i = 0; i < SPINS_BEFORE_SLEEP; i++) {
-        if (atomic_load_explicit(&lock->state, memory_order_relaxed) == LOCK_FREE)
-            break;
+        uint32_t expected = LOCK_FREE;
+
+        if (atomic_load_explicit(&lock->state, memory_order_relaxed) == LOCK_FREE &&
+            atomic_compare_exchange_strong(&lock->state, &expected, LOCK_HELD))
+            return;
         cpu_relax();
     }
     while (atomic_exchange_explicit(&lock->state, LOCK_WANTED, memory_order_acquire) != LOCK_FREE)

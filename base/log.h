@@ -3,6 +3,9 @@
 
 #include <stddef.h>
 
+/* Notes which file standard error is now. Nothing is ever written to another in its place. */
+void log_remember_stderr(void);
+
 /* `destination` is "stderr", "syslog", an absolute path, or NULL for silence. It is not copied. */
 void log_open(const char *destination);
 

@@ -1,0 +1,241 @@
+#include "base/signals.h"
+
+#include "base/lock.h"
+#include "base/self.h"
+#include "base/sys.h"
+
+#include <errno.h>
+#include <limits.h>
+#include <ucontext.h>
+
+typedef void (*handler_function)(int number, siginfo_t *info, void *context);
+
+/* What the program installed, where the kernel holds the trampoline. */
+struct installed {
+    _Atomic handler_function handler;
+    bool info_added; /* SA_SIGINFO is the trampoline's wish and not the program's */
+};
+
+__thread struct signal_state signal_state;
+
+static struct installed installed[_NSIG];
+static struct lock installed_lock;
+static _Atomic bool intercepting;
+
+static uint64_t bit_of(int number)
+{
+    return UINT64_C(1) << (number - 1);
+}
+
+static bool can_be_put_off(int number)
+{
+    const uint64_t synchronous = bit_of(SIGSEGV) | bit_of(SIGBUS) | bit_of(SIGFPE) |
+                                 bit_of(SIGILL) | bit_of(SIGTRAP) | bit_of(SIGSYS) |
+                                 bit_of(SIGABRT);
+
+    return number > 0 && number < _NSIG && !(synchronous & bit_of(number));
+}
+
+static void change_mask(int how, uint64_t signals)
+{
+    REAL(syscall)(SYS_rt_sigprocmask, how, &signals, NULL, sizeof signals);
+}
+
+static bool send_to_this_thread(int number, const siginfo_t *info)
+{
+    return REAL(syscall)(SYS_rt_tgsigqueueinfo, getpid(), gettid(), number, info) == 0;
+}
+
+static void trampoline(int number, siginfo_t *info, void *context);
+
+/* Leaves the signal pending and blocked, so that the kernel delivers it again in full later. */
+static bool put_off(int number, const siginfo_t *info, ucontext_t *context)
+{
+    struct sigaction action;
+
+    change_mask(SIG_BLOCK, ~UINT64_C(0));
+    if (REAL(sigaction)(number, NULL, &action) != 0 || !send_to_this_thread(number, info))
+        return false;
+    if ((action.sa_flags & SA_RESETHAND) && action.sa_handler == SIG_DFL) {
+        action.sa_sigaction = trampoline;
+        REAL(sigaction)(number, &action, NULL);
+    }
+    if (!sigismember(&context->uc_sigmask, number)) {
+        sigaddset(&context->uc_sigmask, number);
+        signal_state.blocked |= bit_of(number);
+    }
+    signal_state.caught |= bit_of(number);
+    if (!(action.sa_flags & SA_RESTART))
+        signal_state.interrupts = true;
+    if (signal_state.tripwire)
+        *signal_state.tripwire = INT_MAX;
+    return true;
+}
+
+static void trampoline(int number, siginfo_t *info, void *context)
+{
+    if (signal_state.depth > 0) {
+        const int saved_errno = errno;
+        const bool waits = put_off(number, info, context);
+
+        errno = saved_errno;
+        if (waits)
+            return;
+    }
+    /* The kernel too passes all three arguments to either kind of handler. */
+    installed[number].handler(number, info, context);
+}
+
+void signals_deliver(void)
+{
+    const int saved_errno = errno;
+
+    signal_state.caught = 0;
+    signal_state.interrupts = false;
+    change_mask(SIG_UNBLOCK, __atomic_exchange_n(&signal_state.blocked, 0, __ATOMIC_RELAXED));
+    errno = saved_errno;
+}
+
+bool signals_caught_outside(const sigset_t *mask)
+{
+    for (int number = 1; number < _NSIG; number++)
+        if ((signal_state.caught & bit_of(number)) && !(mask && sigismember(mask, number)))
+            return true;
+    return false;
+}
+
+void signals_raise_broken_pipe(void)
+{
+    siginfo_t info = {.si_signo = SIGPIPE, .si_code = SI_USER};
+
+    info.si_pid = getpid();
+    info.si_uid = getuid();
+    send_to_this_thread(SIGPIPE, &info);
+}
+
+/* A handler may itself call sigaction(), so the lock is held with signals blocked. */
+static void lock_installed(sigset_t *old_mask)
+{
+    sigset_t all;
+
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, old_mask);
+    lock_take(&installed_lock);
+}
+
+static void unlock_installed(const sigset_t *old_mask)
+{
+    lock_release(&installed_lock);
+    pthread_sigmask(SIG_SETMASK, old_mask, NULL);
+}
+
+static bool needs_trampoline(const struct sigaction *action)
+{
+    return action->sa_handler != SIG_DFL && action->sa_handler != SIG_IGN &&
+           action->sa_sigaction != trampoline;
+}
+
+/* Puts the trampoline in front of whatever handler the kernel now holds. */
+static void wrap(int number)
+{
+    struct sigaction action;
+
+    if (!can_be_put_off(number) || REAL(sigaction)(number, NULL, &action) != 0 ||
+        action.sa_sigaction == trampoline)
+        return;
+    installed[number].info_added = needs_trampoline(&action) && !(action.sa_flags & SA_SIGINFO);
+    if (!needs_trampoline(&action))
+        return;
+    installed[number].handler = action.sa_sigaction;
+    action.sa_sigaction = trampoline;
+    action.sa_flags |= SA_SIGINFO;
+    REAL(sigaction)(number, &action, NULL);
+}
+
+static void unwrap(int number, struct sigaction *action)
+{
+    const bool was_reset = (action->sa_flags & SA_RESETHAND) && action->sa_handler == SIG_DFL;
+
+    if (action->sa_sigaction != trampoline && !was_reset)
+        return;
+    if (!was_reset)
+        action->sa_sigaction = installed[number].handler;
+    if (installed[number].info_added)
+        action->sa_flags &= ~SA_SIGINFO;
+}
+
+void signals_intercept(void)
+{
+    const int saved_errno = errno;
+    sigset_t old_mask;
+
+    if (intercepting)
+        return;
+    lock_installed(&old_mask);
+    for (int number = 1; number < _NSIG; number++)
+        wrap(number);
+    intercepting = true;
+    unlock_installed(&old_mask);
+    errno = saved_errno;
+}
+
+/* Installs with the trampoline in one step, so that no signal finds the handler without it. */
+static int install(int number, struct sigaction action, struct sigaction *old)
+{
+    if (REAL(sigaction)(number, NULL, old) != 0)
+        return -1;
+    unwrap(number, old);
+    if (!intercepting || self_is_borrowed())
+        return REAL(sigaction)(number, &action, NULL);
+
+    installed[number].info_added = needs_trampoline(&action) && !(action.sa_flags & SA_SIGINFO);
+    if (needs_trampoline(&action)) {
+        installed[number].handler = action.sa_sigaction;
+        action.sa_sigaction = trampoline;
+        action.sa_flags |= SA_SIGINFO;
+    }
+    return REAL(sigaction)(number, &action, NULL);
+}
+
+int signals_set_action(int number, const struct sigaction *action, struct sigaction *old)
+{
+    struct sigaction previous;
+    sigset_t old_mask;
+    int result;
+
+    if (!can_be_put_off(number))
+        return REAL(sigaction)(number, action, old);
+    lock_installed(&old_mask);
+    if (action) {
+        result = install(number, *action, &previous);
+    } else {
+        result = REAL(sigaction)(number, NULL, &previous);
+        if (result == 0)
+            unwrap(number, &previous);
+    }
+    unlock_installed(&old_mask);
+    if (result == 0 && old)
+        *old = previous;
+    return result;
+}
+
+sighandler_t signals_set_handler(sighandler_t (*real)(int, sighandler_t), int number,
+                                 sighandler_t handler)
+{
+    sigset_t old_mask;
+
+    if (!can_be_put_off(number))
+        return real(number, handler);
+    lock_installed(&old_mask);
+    struct sigaction old = {.sa_handler = real(number, handler)};
+    unwrap(number, &old);
+    if (old.sa_handler != SIG_ERR && intercepting && !self_is_borrowed())
+        wrap(number);
+    unlock_installed(&old_mask);
+    return old.sa_handler;
+}
+
+void signals_after_fork(void)
+{
+    installed_lock = (struct lock){0};
+}

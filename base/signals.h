@@ -1,0 +1,61 @@
+/*
+ * Keeps the program's signal handlers out of the library. A handler may write, close, exit or
+ * longjmp, so one that would run while a thread is inside is put off until the thread leaves, as
+ * the kernel puts it off until a system call returns. That also tells a waiting thread that a
+ * signal came, even while it spins. Faults such as SIGSEGV are never touched.
+ */
+#pragma once
+
+#include "base/compiler.h"
+
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+struct signal_state {
+    volatile unsigned depth;
+    volatile bool interrupts;  /* one of the caught signals lacks SA_RESTART */
+    volatile uint64_t caught;  /* a bit for each signal that is put off */
+    volatile uint64_t blocked; /* those of them that were blocked for that */
+    int *volatile tripwire;    /* a pollfd's descriptor, which a caught signal makes invalid */
+};
+
+extern __thread struct signal_state signal_state;
+
+/* Lets the handlers of the caught signals run. */
+void signals_deliver(void);
+
+static inline void signals_defer(void)
+{
+    signal_state.depth++;
+    atomic_signal_fence(memory_order_seq_cst);
+}
+
+static inline void signals_resume(void)
+{
+    atomic_signal_fence(memory_order_seq_cst);
+    if (--signal_state.depth == 0 && UNLIKELY(signal_state.caught))
+        signals_deliver();
+}
+
+static inline bool signals_caught(void)
+{
+    return signal_state.caught != 0;
+}
+
+/* Whether a caught signal is one that `mask` lets through. A NULL mask lets all through. */
+bool signals_caught_outside(const sigset_t *mask);
+
+/* Until this is called the program's handlers are installed as they are, and never put off. */
+void signals_intercept(void);
+
+/* sigaction() and the signal() family, as the program sees them. */
+int signals_set_action(int number, const struct sigaction *action, struct sigaction *old);
+sighandler_t signals_set_handler(sighandler_t (*real)(int, sighandler_t), int number,
+                                 sighandler_t handler);
+
+/* Raises SIGPIPE in this thread, the way a write to a broken connection does. */
+void signals_raise_broken_pipe(void);
+
+void signals_after_fork(void);
