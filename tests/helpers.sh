@@ -34,7 +34,7 @@ start() {
     [[ $1 != shunted ]] || set -- "LD_PRELOAD=$LIBSHUNT" "${@:2}"
     env "$@" &
     # The start time tells this process from a later one with its pid.
-    echo "$! $(process_field $! 22)" >>"$TMP/.started"
+    echo "$! $(process_field $! 22)" >>"$STARTED"
 }
 
 # process_field PID N: field N of /proc/PID/stat, from the third on.
@@ -58,11 +58,11 @@ stop() {
 
 stop_all() {
     local pid began
-    [[ -f $TMP/.started ]] || return 0
+    [[ -f $STARTED ]] || return 0
     while read -r pid began; do
         [[ -z $began || $(process_field "$pid" 22) != "$began" ]] || kill -KILL "$pid" || true
-    done <"$TMP/.started" 2>/dev/null
-    : >"$TMP/.started"
+    done <"$STARTED" 2>/dev/null
+    : >"$STARTED"
 }
 
 # pause SECONDS: sleep(1) without the process.

@@ -14,6 +14,7 @@ unset "${!SHUNT_@}" LIBSDP_CONFIG_FILE SIMPLE_LIBSDP
 SUITE_ARGUMENTS=("$@")
 TMP=$(mktemp -d -t shunt-test.XXXXXX)
 chmod 755 "$TMP"
+STARTED=$TMP/.started
 exit_commands=()
 trap clean_up EXIT
 trap 'exit 143' TERM INT

@@ -1,0 +1,44 @@
+# shellcheck shell=bash
+# What root does to a guest's device and cable: `as_root N FUNCTION`.
+
+# set_device rxe|siw|none. Deleting a device waits for its users, so they go first.
+set_device() {
+    local device process
+    for process in /proc/[0-9]*; do
+        [[ -O $process ]] || kill -KILL "${process#/proc/}" 2>/dev/null || true
+    done
+    stop_all
+    for device in /sys/class/infiniband/*; do
+        [[ ! -e $device ]] || rdma link delete "${device##*/}"
+    done
+    [[ $1 != none ]] || return 0
+    rdma link add "${1}0" type "$1" netdev eth0
+    chmod 666 /dev/infiniband/*
+}
+
+# drop_rdma PORT: silently drops RoCE and iWARP over IPv4, both ways. TCP on PORT goes on.
+drop_rdma() {
+    local way filter
+    {
+        echo "qdisc add dev eth0 clsact"
+        for way in ingress egress; do
+            filter="filter add dev eth0 $way protocol ip prio 1 u32 match ip protocol"
+            echo "$filter 17 0xff match ip dport 4791 0xffff action drop"
+            echo "$filter 6 0xff match ip sport $1 0xffff action pass"
+            echo "$filter 6 0xff match ip dport $1 0xffff action pass"
+            echo "$filter 6 0xff action drop"
+        done
+    } | tc -batch -
+}
+
+# Undoes drop_rdma.
+mend_rdma() {
+    tc qdisc delete dev eth0 clsact 2>/dev/null || true
+}
+
+# reset_iwarp PORT: resets the TCP connections under siw's queue pairs: all but those on PORT.
+reset_iwarp() {
+    local killed
+    killed=$(ss -HKtn state established "( sport != :$1 and dport != :$1 )")
+    [[ -n $killed ]] || fail "there was no iWARP connection to reset"
+}
