@@ -1,0 +1,35 @@
+/* The one message that each end sends at a meeting, and the address at which they meet. */
+#pragma once
+
+#include "base/endpoint.h"
+#include "base/reason.h"
+
+#include <sys/un.h>
+
+#define SHM_MAGIC UINT64_C(0x6d6853746e756853) /* "ShuntShm" */
+#define SHM_VERSION 1
+
+/* `magic` and `version` keep their place in every release. */
+struct shm_greeting {
+    uint64_t magic;
+    uint32_t version;
+    uint32_t refusal; /* enum reason; REASON_NONE to go ahead */
+    uint64_t cookie;  /* of the sender's TCP socket */
+    uint64_t window;  /* the caller's offer, or what the listener has made of it */
+};
+
+enum shm_hearing {
+    SHM_HEARD_NOTHING_YET,
+    SHM_HEARD_NONSENSE, /* or a hang-up */
+    SHM_HEARD_REFUSAL,  /* `refusal` is a valid reason; another version counts as one */
+    SHM_HEARD_GREETING, /* `window` is within the limits of shm/layout.h */
+};
+
+socklen_t shm_meeting_address(struct sockaddr_un *address, const union endpoint *client,
+                              const union endpoint *server);
+
+/* Fills in `magic` and `version`, and attaches `file` unless it is -1. */
+bool shm_greeting_send(int fd, struct shm_greeting greeting, int file);
+
+/* `*file` is a descriptor that came with a greeting, now one of the library's, or else -1. */
+enum shm_hearing shm_greeting_receive(int fd, struct shm_greeting *greeting, int *file);

@@ -1,0 +1,163 @@
+#include "shm/owner.h"
+
+#include "base/own_fd.h"
+#include "base/real.h"
+#include "shm/shm.h"
+
+#include <linux/inet_diag.h>
+#include <linux/netlink.h>
+#include <linux/sock_diag.h>
+#include <netinet/tcp.h>
+#include <string.h>
+
+#define DEFAULT_OVERFLOW_USER 65534
+
+struct question {
+    struct nlmsghdr header;
+    struct inet_diag_req_v2 body;
+};
+
+/* The attributes that follow are not needed, and are cut off. */
+struct answer {
+    struct nlmsghdr header;
+    union {
+        struct inet_diag_msg socket;
+        struct nlmsgerr error;
+    };
+};
+
+static int diag_fd = -1;
+
+static struct {
+    bool known;
+    bool all_mapped;
+    uid_t overflow;
+} users;
+
+static void put_address(__be32 to[4], const union endpoint *endpoint)
+{
+    if (endpoint->any.sa_family == AF_INET6)
+        memcpy(to, &endpoint->v6.sin6_addr, sizeof endpoint->v6.sin6_addr);
+    else
+        to[0] = endpoint->v4.sin_addr.s_addr;
+}
+
+/* A question about IPv4 also finds an IPv6 socket with v4-mapped addresses. */
+static struct question question_about(const union endpoint *local, const union endpoint *peer)
+{
+    struct question question = {
+        .header = {.nlmsg_len = sizeof question,
+                   .nlmsg_type = SOCK_DIAG_BY_FAMILY,
+                   .nlmsg_flags = NLM_F_REQUEST},
+        .body = {.sdiag_family = (uint8_t)local->any.sa_family,
+                 .sdiag_protocol = IPPROTO_TCP,
+                 .idiag_states = UINT32_MAX,
+                 .id = {.idiag_sport = htons(endpoint_port(local)),
+                        .idiag_dport = htons(endpoint_port(peer)),
+                        .idiag_cookie = {INET_DIAG_NOCOOKIE, INET_DIAG_NOCOOKIE}}},
+    };
+
+    put_address(question.body.id.idiag_src, local);
+    put_address(question.body.id.idiag_dst, peer);
+    if (local->any.sa_family == AF_INET6)
+        question.body.id.idiag_if = local->v6.sin6_scope_id;
+    return question;
+}
+
+/* The kernel has answered by the time that send() returns. */
+static bool ask(const struct question *question, struct answer *answer)
+{
+    struct sockaddr_nl sender = {0};
+    socklen_t length = sizeof sender;
+
+    if (diag_fd < 0)
+        diag_fd =
+            own_fd_adopt(REAL(socket)(AF_NETLINK, SOCK_DGRAM | SOCK_CLOEXEC, NETLINK_SOCK_DIAG));
+    if (diag_fd < 0)
+        return false;
+    if (REAL(send)(diag_fd, question, sizeof *question, MSG_DONTWAIT) > 0 &&
+        REAL(recvfrom)(diag_fd, answer, sizeof *answer, MSG_DONTWAIT, (struct sockaddr *)&sender,
+                       &length) > 0 &&
+        sender.nl_pid == 0)
+        return true;
+
+    /* An answer left behind would be taken for that to the next question. */
+    shm_owner_rest();
+    return false;
+}
+
+enum reason shm_owner_find(const union endpoint *local, const union endpoint *peer,
+                           struct shm_owner *owner)
+{
+    const struct question question = question_about(local, peer);
+    struct answer answer = {0};
+    const struct inet_diag_msg *const found = &answer.socket;
+
+    if (!ask(&question, &answer))
+        return REASON_RESOURCES;
+
+    /* With no such connection, the kernel answers with whatever listens on the port. */
+    if (answer.header.nlmsg_type != SOCK_DIAG_BY_FAMILY || found->idiag_state == TCP_LISTEN ||
+        found->id.idiag_dport != question.body.id.idiag_dport)
+        return REASON_NO_PEER;
+    *owner = (struct shm_owner){
+        .cookie = (uint64_t)found->id.idiag_cookie[1] << 32 | found->id.idiag_cookie[0],
+        .user = found->idiag_uid,
+        .held = found->idiag_inode != 0,
+    };
+    return REASON_NONE;
+}
+
+bool shm_peer_is_local(const union endpoint *local, const union endpoint *peer)
+{
+    const union endpoint *const far_local = peer;
+    const union endpoint *const far_peer = local;
+    struct shm_owner owner;
+    const enum reason reason = shm_owner_find(far_local, far_peer, &owner);
+
+    /* If the kernel cannot be asked, the meeting will give the reason. */
+    return reason == REASON_NONE || (reason == REASON_RESOURCES && endpoint_is_loopback(peer));
+}
+
+/* The number in column `column`, from 0, of a file's first line. */
+static bool read_number(const char *path, int column, unsigned long *number)
+{
+    char text[64] = {0};
+    char *at = text;
+    const int fd = open(path, O_RDONLY | O_CLOEXEC);
+
+    if (fd < 0)
+        return false;
+
+    const ssize_t length = REAL(read)(fd, text, sizeof text - 1);
+
+    REAL(close)(fd);
+    for (int i = 0; i <= column; i++)
+        *number = strtoul(at, &at, 10);
+    return length > 0;
+}
+
+static void learn_users(void)
+{
+    unsigned long overflow = 0;
+    unsigned long mapped = 0;
+    const bool have_overflow = read_number("/proc/sys/kernel/overflowuid", 0, &overflow);
+
+    users.known = read_number("/proc/self/uid_map", 2, &mapped) && have_overflow;
+    users.overflow = have_overflow ? (uid_t)overflow : DEFAULT_OVERFLOW_USER;
+    users.all_mapped = mapped == UINT32_MAX;
+}
+
+bool shm_owner_is_one_user(uid_t user)
+{
+    if (!users.known)
+        learn_users();
+    return users.all_mapped || user != users.overflow;
+}
+
+void shm_owner_rest(void)
+{
+    own_fd_close(diag_fd);
+    diag_fd = -1;
+    users.known = false;
+}
