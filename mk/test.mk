@@ -21,6 +21,7 @@ $(TEST_TOOLS): $(BUILD)/tests/%: tests/tools/%.c
 .PHONY: packages test-programs test test-full
 packages:
 	@tests/packages/get
+	@$(if $(SUITES),,tests/lab/prepare >/dev/null)
 
 # A make of its own: the headers must be installed first, and later files add to the list.
 test-programs: packages

@@ -1,0 +1,96 @@
+# shellcheck shell=bash
+# Runs tests/tools/transfer.c between the lab's hosts: the server on 2, the client on 1. Each test
+# works in a folder of its own, $CASE, which gets END.out, END.err, END.status and END.report.
+#
+# SERVER_ENV and CLIENT_ENV add variables (LD_PRELOAD= makes a plain peer); LISTEN and CONNECT
+# change the addresses; SERVER_MEMLOCK and CLIENT_MEMLOCK the limits; SEED the data.
+
+# A new $CASE and $PORT.
+new_case() {
+    local cases=("$TMP"/case.*)
+    PORT=$((20000 + ${#cases[@]}))
+    [[ -e ${cases[0]} ]] || PORT=20000
+    CASE=$TMP/case.$PORT
+    mkdir -m 777 "$CASE"
+}
+
+# run_end END ENVIRONMENT ARGUMENT...: on a host of the lab.
+run_end() {
+    local status=0
+    cd "$CASE"
+    # shellcheck disable=SC2086 # one word for each variable
+    shunted "SHUNT_REPORT=$CASE/$1.report" $2 "$BUILD/tests/transfer" "${@:3}" \
+        >"$1.out" 2>"$1.err" || status=$?
+    echo "$status" >"$1.status"
+}
+
+# begin_transfer SERVER_STEPS CLIENT_STEPS: in the background, in $CASE or else in a new one.
+begin_transfer() {
+    [[ -n ${CASE:-} ]] || new_case
+    trap '(($? == 0)) || describe_case' EXIT
+    # shellcheck disable=SC2086 # one word for each step
+    MEMLOCK=${SERVER_MEMLOCK:-} on 2 run_end server "${SERVER_ENV:-}" \
+        listen "${LISTEN:-$ADDRESS2}" "$PORT" "${SEED:-1}" $1 &
+    server_job=$!
+    await_word server listening
+    # shellcheck disable=SC2086
+    MEMLOCK=${CLIENT_MEMLOCK:-} on 1 run_end client "${CLIENT_ENV:-}" \
+        connect "${CONNECT:-$ADDRESS2}" "$PORT" "${SEED:-1}" $2 &
+    client_job=$!
+}
+
+finish_transfer() {
+    wait "$client_job"
+    wait "$server_job"
+}
+
+transfer() {
+    begin_transfer "$@"
+    finish_transfer
+}
+
+describe_case() {
+    echo "seed ${SEED:-1}"
+    (cd "$CASE" && grep -s '' {client,server}.{out,err,status,report}) || true
+}
+
+has_said_or_ended() {
+    grep -qsx "$2" "$CASE/$1.out" || [[ -s $CASE/$1.status ]]
+}
+
+# await_word END WORD: until that end has taken the step say=WORD.
+await_word() {
+    wait_for 90 has_said_or_ended "$1" "$2"
+    grep -qx "$2" "$CASE/$1.out" || fail "the $1 ended before it said '$2'"
+}
+
+# total END sent|received|pause|pid
+total() {
+    sed -n "s/^$2 //p" "$CASE/$1.out"
+}
+
+# expect_status END REGEX: 0 is a clean end, and 3 a reset.
+expect_status() {
+    expect_match "the $1's status" "$(<"$CASE/$1.status")" "^($2)\$"
+}
+
+# Both ends succeeded, and each got the count and checksum that the other sent.
+expect_whole() {
+    expect_status client 0
+    expect_status server 0
+    expect_equal "what the server received" "$(total server received)" "$(total client sent)"
+    expect_equal "what the client received" "$(total client received)" "$(total server sent)"
+}
+
+# expect_both CARRIER REASON: see expect_outcome.
+expect_both() {
+    expect_outcome "$CASE/client.report" "$@"
+    expect_outcome "$CASE/server.report" "$@"
+}
+
+# expect_bytes END PATHS sent|received LEAST
+expect_bytes() {
+    local bytes
+    bytes=$(report_bytes "$CASE/$1.report" "$2" "$3")
+    ((bytes >= $4)) || fail "the $1 $3 $bytes bytes by $2, fewer than $4"
+}
