@@ -1,0 +1,143 @@
+#include "cli/dead_rules.h"
+
+#include "base/compiler.h"
+
+#include <fnmatch.h>
+#include <string.h>
+
+#define PORT_WORDS ((UINT16_MAX + 1) / 64)
+
+struct port_set {
+    uint64_t words[PORT_WORDS];
+};
+
+static void add_range(struct port_set *set, struct port_range range)
+{
+    for (unsigned word = range.first / 64; word <= range.last / 64U; word++) {
+        const uint64_t from =
+            word == range.first / 64U ? UINT64_MAX << range.first % 64 : UINT64_MAX;
+        const uint64_t to =
+            word == range.last / 64U ? UINT64_MAX >> (63 - range.last % 64) : UINT64_MAX;
+
+        set->words[word] |= from & to;
+    }
+}
+
+static void add_ports(struct port_set *set, const struct rule *rule)
+{
+    if (rule->port_count == 0)
+        add_range(set, (struct port_range){0, UINT16_MAX});
+    for (size_t i = 0; i < rule->port_count; i++)
+        add_range(set, rule->ports[i]);
+}
+
+/* No connection has port 0. */
+static bool is_subset(const struct port_set *part, const struct port_set *whole)
+{
+    for (size_t i = 0; i < PORT_WORDS; i++)
+        if (part->words[i] & ~whole->words[i] & (i ? UINT64_MAX : ~UINT64_C(1)))
+            return false;
+    return true;
+}
+
+/* Errs towards false: "pg*" covers "pgbench" and "pgb*", but harder pairs are not compared. */
+static bool pattern_covers(const char *outer, const char *inner)
+{
+    if (!outer || !inner)
+        return !outer;
+    if (!strpbrk(inner, "*?[\\") || (!strpbrk(outer, "?[\\") && !strpbrk(inner, "[\\")))
+        return fnmatch(outer, inner, 0) == 0;
+    return strcmp(outer, inner) == 0;
+}
+
+/* The last of the earlier rules that together take all of its connections in a role, or NULL. */
+static const struct rule *hider(const struct rule *rules, const struct rule *rule, enum role role)
+{
+    struct port_set wanted = {0};
+    struct port_set taken = {0};
+
+    add_ports(&wanted, rule);
+    for (const struct rule *earlier = rules; earlier < rule; earlier++) {
+        if (!(earlier->roles & ROLE_BIT(role)) ||
+            !network_contains(&earlier->network, &rule->network) ||
+            !pattern_covers(earlier->program, rule->program))
+            continue;
+        add_ports(&taken, earlier);
+        if (is_subset(&wanted, &taken))
+            return earlier;
+    }
+    return NULL;
+}
+
+static const struct rule *hider_in_every_role(const struct rule *rules, const struct rule *rule)
+{
+    const struct rule *last = NULL;
+
+    for (enum role role = ROLE_CLIENT; role <= ROLE_SERVER; role++) {
+        if (!(rule->roles & ROLE_BIT(role)))
+            continue;
+
+        const struct rule *found = hider(rules, rule, role);
+
+        if (!found)
+            return NULL;
+        last = last && last > found ? last : found;
+    }
+    return last;
+}
+
+static const char *own_fault(const struct rule *rule)
+{
+    if (rule->roles == 0)
+        return "libsdp never matched an address with bits set beyond its prefix";
+    if (rule->port_count == 1 && rule->ports[0].last == 0)
+        return "no connection has port 0";
+    if (rule->program && strchr(rule->program, '/'))
+        return "a program is matched by its name, without the directory";
+    return NULL;
+}
+
+void dead_rules_find(struct configuration *configuration)
+{
+    for (size_t i = 0; i < configuration->rule_count; i++) {
+        struct rule *rule = &configuration->rules[i];
+        const char *const fault = own_fault(rule);
+        const struct rule *earlier = fault ? NULL : hider_in_every_role(configuration->rules, rule);
+
+        if (fault)
+            configuration_problem(configuration, rule->place, "this rule can never match: %s",
+                                  fault);
+        else if (earlier && rule->place.line) /* nobody wrote a rule that has no line */
+            configuration_problem(configuration, rule->place,
+                                  "this rule can never match: the rules up to %s:%u take all of "
+                                  "its connections",
+                                  earlier->place.file, earlier->place.line);
+        if (fault || earlier)
+            rule->roles = 0;
+    }
+}
+
+static bool is_loopback(const struct network *network)
+{
+    static const struct network loopbacks[] = {{AF_INET, 8, {127}}, {AF_INET6, 128, {[15] = 1}}};
+
+    return network_contains(&loopbacks[0], network) || network_contains(&loopbacks[1], network);
+}
+
+void doomed_rules_find(struct configuration *configuration)
+{
+    for (size_t i = 0; i < configuration->rule_count; i++) {
+        const struct rule *rule = &configuration->rules[i];
+        const unsigned carrier = rule->use == USE_RDMA ? ALLOW_RDMA : ALLOW_SHM;
+
+        if (!rule->roles || (rule->use != USE_RDMA && rule->use != USE_SHM))
+            continue;
+        if (!(configuration->settings.carriers & carrier))
+            configuration_problem(configuration, rule->place,
+                                  "this rule forces %s, which the carriers setting forbids",
+                                  use_name(rule->use));
+        else if (rule->use == USE_RDMA && is_loopback(&rule->network))
+            configuration_problem(configuration, rule->place,
+                                  "this rule forces rdma, which never serves a loopback address");
+    }
+}

@@ -1,0 +1,83 @@
+/* Every setting, once: its name, variable, kind, default, range and help. */
+#pragma once
+
+#include "config/config.h"
+#include "config/place.h"
+#include "config/word.h"
+
+#define KIBIBYTE UINT64_C(1024)
+#define MEBIBYTE (1024 * KIBIBYTE)
+#define HOUR_MS 3600000
+
+/* clang-format off */
+#define SETTINGS(X) \
+    X(shift_after, SHIFT_AFTER, COUNT, 32, 0, 1000000000, \
+      "data calls, or as many times 8 KiB, after which a connection is busy") \
+    X(zcopy_threshold, ZCOPY_THRESHOLD, SIZE, 512 * KIBIBYTE, 0, 1024 * MEBIBYTE, \
+      "the smallest blocking send that goes by zero copy on RDMA; 0 is off") \
+    X(window, WINDOW, SIZE, 256 * KIBIBYTE, 16 * KIBIBYTE, 64 * MEBIBYTE, \
+      "the bytes that one direction of a link can hold unread") \
+    X(spin_us, SPIN_US, MICROSECONDS, 50, 0, 10000000, \
+      "the longest that a waiter spins before it sleeps") \
+    X(meet_timeout_ms, MEET_TIMEOUT_MS, MILLISECONDS, 5000, 1, HOUR_MS, \
+      "how long the two ends try to make a link") \
+    X(handback_timeout_ms, HANDBACK_TIMEOUT_MS, MILLISECONDS, 5000, 1, HOUR_MS, \
+      "how long exec, exit and setuid wait for a hand-back before they reset") \
+    X(stall_timeout_ms, STALL_TIMEOUT_MS, MILLISECONDS, 5000, 1, HOUR_MS, \
+      "how long one direction may stay full before the connection goes back to TCP") \
+    X(max_meetings, MAX_MEETINGS, COUNT, 256, 1, 65536, \
+      "the links that one process may be making at a time") \
+    X(carriers, CARRIERS, CARRIERS, ALLOW_SHM | ALLOW_RDMA, 0, 0, \
+      "the links that may be used: shm, rdma, both or none") \
+    X(log, LOG, LOG, NULL, 0, 0, \
+      "where Shunt says what it does: stderr, syslog, a file or none") \
+    X(report, REPORT, FILE, NULL, 0, 0, \
+      "a file that gets a JSON line for each connection as it ends, or none")
+/* clang-format on */
+
+#define SETTING_DEFAULT(name, NAME, kind, initial, min, max, help) .name = (initial),
+#define SETTINGS_DEFAULTS         \
+    {                             \
+        SETTINGS(SETTING_DEFAULT) \
+    }
+
+enum setting_id {
+#define X(name, NAME, kind, initial, min, max, help) SETTING_##NAME,
+    SETTINGS(X)
+#undef X
+    SETTING_COUNT
+};
+
+enum setting_kind {
+    KIND_COUNT,
+    KIND_SIZE,
+    KIND_MICROSECONDS,
+    KIND_MILLISECONDS,
+    KIND_CARRIERS,
+    KIND_LOG,
+    KIND_FILE,
+};
+
+/* Holds no pointer, so that the table costs a starting process no relocations. */
+struct setting {
+    char name[24];
+    char variable[32];
+    enum setting_kind kind;
+    size_t offset; /* in struct settings */
+    uint64_t min;
+    uint64_t max;
+};
+
+extern const struct setting setting_table[SETTING_COUNT];
+
+struct configuration;
+
+#define NUMBER_TEXT_SIZE 24
+
+/* Writes a number as it would be typed, such as "256K", and returns `text`. */
+const char *setting_format_number(enum setting_kind kind, uint64_t number,
+                                  char text[NUMBER_TEXT_SIZE]);
+
+/* Gives a setting the value that `text` spells, or tells the problem and returns false. */
+bool setting_parse(struct configuration *configuration, enum setting_id id, struct word text,
+                   struct place place);
