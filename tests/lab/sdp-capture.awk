@@ -11,6 +11,12 @@ function expect(sender, mid, name) {
         fault(sender " sent no " name)
 }
 
+function from_hex(text,    i, number) {
+    for (i = 3; i <= length(text); i++)
+        number = number * 16 + index("123456789abcdef", substr(text, i, 1))
+    return number + 0
+}
+
 BEGIN { READ_REQUEST = 12 }
 
 ($1 != source && $1 != sink) || retransmitted[$1, $3]++ { next }
@@ -22,6 +28,8 @@ $2 == READ_REQUEST {
 }
 
 {
+    $5 = from_hex($5)
+    $6 = from_hex($6)
     peer = $1 == source ? sink : source
     if ($5 != ++sequence[$1])
         fault($1 ": MSeq is " $5 ", not " sequence[$1])
