@@ -1,0 +1,16 @@
+# The simulated card, which LD_LIBRARY_PATH=$(SIMCARD) puts in the place of the RDMA libraries,
+# and the programs that test Shunt on it.
+
+SIMCARD := $(BUILD)/tests/simcard
+SIMCARD_LIBRARIES := $(SIMCARD)/libibverbs.so.1 $(SIMCARD)/librdmacm.so.1
+TEST_PROGRAMS += $(SIMCARD_LIBRARIES)
+
+$(SIMCARD)/libibverbs.so.1: $(call objects,tests/simcard/card) $(BUILD)/obj/base/endpoint.o
+	@mkdir -p $(@D)
+	$(CC) $(ALL_CFLAGS) -shared -Wl,-soname,$(@F),-z,now,-z,defs,-Bsymbolic $(LDFLAGS) $^ -o $@
+
+# The card is one library. dlsym() finds librdmacm's names in it, as a dependency of this one.
+$(SIMCARD)/librdmacm.so.1: $(SIMCARD)/libibverbs.so.1
+	$(CC) -shared -Wl,-soname,$(@F),--no-as-needed $(LDFLAGS) $< -o $@
+
+-include $(wildcard $(BUILD)/obj/tests/simcard/*.d $(BUILD)/obj/tests/simcard/*/*.d)

@@ -1,0 +1,136 @@
+/* Posting work requests, and the rules that a request can break by itself. */
+#include "tests/simcard/card/card.h"
+
+#include <string.h>
+
+static uint32_t total_length(const struct ibv_send_wr *wr)
+{
+    uint64_t length = 0;
+
+    for (int i = 0; i < wr->num_sge; i++) {
+        REQUIRE(wr->sg_list[i].length > 0, "some cards read a piece of length 0 as 2 GiB");
+        length += wr->sg_list[i].length;
+    }
+    REQUIRE(length <= card.settings.max_message, "a request exceeds the port's max_msg_sz");
+    return (uint32_t)length;
+}
+
+static void check_keys(const struct queue_pair *qp, const struct ibv_send_wr *wr, unsigned access)
+{
+    for (const struct ibv_sge *piece = wr->sg_list; piece < wr->sg_list + wr->num_sge; piece++)
+        REQUIRE(memory_allows(qp->ibv.pd, piece->lkey, piece->addr, piece->length, access),
+                "key %#x does not give access %#x to a request's %u bytes", piece->lkey, access,
+                piece->length);
+}
+
+static struct packet *prepare_send(struct queue_pair *qp, const struct ibv_send_wr *wr,
+                                   uint32_t length)
+{
+    struct packet *const packet = packet_new(NULL, length);
+    uint8_t *to = packet->bytes;
+
+    if (wr->send_flags & IBV_SEND_INLINE) {
+        REQUIRE(length <= qp->cap.max_inline_data, "%u bytes inline, where the limit is %u", length,
+                qp->cap.max_inline_data);
+        card.counters.inline_sends++;
+    } else {
+        check_keys(qp, wr, 0);
+    }
+    for (int i = 0; i < wr->num_sge; i++)
+        to = mempcpy(to, (const void *)(uintptr_t)wr->sg_list[i].addr, wr->sg_list[i].length);
+    packet->solicited = wr->send_flags & IBV_SEND_SOLICITED;
+    card.counters.sends++;
+    card.counters.sent_bytes += length;
+    return packet;
+}
+
+static struct packet *prepare_read(struct queue_pair *qp, const struct ibv_send_wr *wr,
+                                   uint32_t length)
+{
+    REQUIRE(wr->num_sge <= 1, "iWARP cards read into one piece only");
+    REQUIRE(!(wr->send_flags & (IBV_SEND_INLINE | IBV_SEND_FENCE)), "a Read inline or fenced");
+    REQUIRE(qp->ibv.state == IBV_QPS_ERR || qp->reads_out_limit > 0, "a Read at a depth of 0");
+    check_keys(qp, wr,
+               IBV_ACCESS_LOCAL_WRITE | (card.settings.iwarp ? IBV_ACCESS_REMOTE_WRITE : 0));
+    card.counters.reads++;
+    card.counters.read_bytes += length;
+    return packet_new(NULL, 0);
+}
+
+static bool has_signalled_request(const struct queue_pair *qp)
+{
+    for (uint64_t i = qp->freed; i < qp->posted; i++)
+        if (queue_pair_request(qp, i)->wr.send_flags & IBV_SEND_SIGNALED)
+            return true;
+    return false;
+}
+
+static void add_send(struct queue_pair *qp, const struct ibv_send_wr *wr)
+{
+    struct send_request *const request = queue_pair_request(qp, qp->posted);
+
+    REQUIRE(qp->posted - qp->freed < qp->cap.max_send_wr,
+            "all %u send slots are taken: only polling a signalled completion frees them",
+            qp->cap.max_send_wr);
+    REQUIRE(wr->opcode == IBV_WR_SEND || wr->opcode == IBV_WR_RDMA_READ,
+            "opcode %d is not simulated", wr->opcode);
+    REQUIRE(wr->num_sge >= 0 && (uint32_t)wr->num_sge <= qp->cap.max_send_sge, "too many pieces");
+
+    *request = (struct send_request){.wr = *wr, .length = total_length(wr)};
+    for (int i = 0; i < wr->num_sge; i++)
+        request->pieces[i] = wr->sg_list[i];
+    if (qp->signals_all)
+        request->wr.send_flags |= IBV_SEND_SIGNALED;
+    card.counters.signalled += (request->wr.send_flags & IBV_SEND_SIGNALED) != 0;
+    request->waiting =
+        (wr->opcode == IBV_WR_SEND ? prepare_send : prepare_read)(qp, wr, request->length);
+    qp->posted++;
+    REQUIRE(qp->posted - qp->freed < qp->cap.max_send_wr || has_signalled_request(qp),
+            "the send queue is full of unsignalled requests, and has jammed");
+}
+
+int post_send(struct ibv_qp *ibv, struct ibv_send_wr *wr, struct ibv_send_wr **bad)
+{
+    INSIDE_CARD;
+    struct queue_pair *const qp = CONTAINER_OF(ibv, struct queue_pair, ibv);
+
+    (void)bad;
+    REQUIRE(ibv->state == IBV_QPS_ERR || (ibv->state == IBV_QPS_RTS && qp->peer),
+            "a send was posted before the queue pair was connected");
+    REQUIRE(ibv->state == IBV_QPS_ERR || !qp->must_hear_first,
+            "on iWARP the connecting end must send first");
+    card.counters.send_posts++;
+    for (; wr; wr = wr->next)
+        add_send(qp, wr);
+    if (ibv->state == IBV_QPS_ERR)
+        queue_pair_fail(qp, IBV_WC_WR_FLUSH_ERR);
+    else
+        transport_start(qp);
+    return 0;
+}
+
+int post_receive(struct ibv_qp *ibv, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad)
+{
+    INSIDE_CARD;
+    struct queue_pair *const qp = CONTAINER_OF(ibv, struct queue_pair, ibv);
+
+    (void)bad;
+    REQUIRE(ibv->state != IBV_QPS_RESET, "a receive was posted before INIT");
+    card.counters.receive_posts++;
+    for (; wr; wr = wr->next) {
+        const struct ibv_sge *const piece = wr->sg_list;
+
+        REQUIRE(qp->receives_posted - qp->receives_used < qp->cap.max_recv_wr,
+                "all %u receive slots are taken", qp->cap.max_recv_wr);
+        REQUIRE(wr->num_sge == 1, "some cards receive into one piece only");
+        REQUIRE(
+            memory_allows(ibv->pd, piece->lkey, piece->addr, piece->length, IBV_ACCESS_LOCAL_WRITE),
+            "key %#x does not let the card write a receive buffer", piece->lkey);
+        qp->receives[qp->receives_posted++ % qp->cap.max_recv_wr] =
+            (struct receive_request){wr->wr_id, *piece};
+        card.counters.receives++;
+    }
+    if (ibv->state == IBV_QPS_ERR)
+        queue_pair_fail(qp, IBV_WC_WR_FLUSH_ERR);
+    return 0;
+}

@@ -1,0 +1,107 @@
+/*
+ * A simulated RDMA card, which stands in for libibverbs and librdmacm within one process. It holds
+ * its user to the rules that real cards have and the soft devices hide, and aborts, naming the
+ * rule, when one is broken. There are two devices on one cable: the lowest bit of an address picks
+ * one. A forked child must not use it.
+ *
+ * Left alone it is a RoCE card with no delay, on which posting and polling make no system call
+ * unless an armed queue must be woken. SIMCARD_COUNTERS=FILE appends the counters, as a line of
+ * JSON, at exit.
+ */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+enum simcard_cut {
+    SIMCARD_NO_CUT,
+    SIMCARD_KILL,    /* both ends of every connection learn at once that it is dead */
+    SIMCARD_SILENCE, /* every packet is lost from now on */
+    SIMCARD_ONE_WAY, /* those from one device are, acknowledgements too */
+    SIMCARD_REMOVAL, /* one device vanishes and flushes nothing */
+    SIMCARD_CUT_KINDS
+};
+
+struct simcard_settings {
+    uint64_t seed; /* for the delays */
+    bool iwarp;
+    bool pins_queues;        /* the rings count as locked memory */
+    bool purges_completions; /* destroying a queue pair takes its completions out of the CQ */
+    uint32_t max_inline;
+    uint8_t max_reads;
+    uint32_t max_message;
+    uint32_t max_queue_pairs;
+    size_t max_pinned;
+    uint64_t delay; /* the usual longest for one hop, in nanoseconds; now and then it is more */
+    enum simcard_cut cut;
+    unsigned cut_device;
+    uint64_t cut_after; /* packets */
+};
+
+/* The first group only grows; the second is what exists now. */
+#define SIMCARD_COUNTERS(X) \
+    X(sends)                \
+    X(inline_sends)         \
+    X(signalled)            \
+    X(reads)                \
+    X(receives)             \
+    X(send_posts)           \
+    X(receive_posts)        \
+    X(sent_bytes)           \
+    X(read_bytes)           \
+    X(polls)                \
+    X(arms)                 \
+    X(wake_ups)             \
+    X(registrations)        \
+    X(packets)              \
+    X(early_arrivals)       \
+    X(overtaken_reads)      \
+    X(access_errors)        \
+    X(cuts)                 \
+    X(most_pinned)          \
+                            \
+    X(pinned)               \
+    X(domains)              \
+    X(regions)              \
+    X(completion_queues)    \
+    X(queue_pairs)          \
+    X(ids)
+
+struct simcard_counters {
+#define X(name) uint64_t name;
+    SIMCARD_COUNTERS(X)
+#undef X
+};
+
+/* A Send that is about to be placed in a receive buffer. */
+struct simcard_message {
+    uint32_t from, to; /* queue pair numbers */
+    uint8_t *bytes;
+    uint32_t length; /* a tap may change the bytes, and lower this */
+};
+
+/* The card that there is by default, and one with a personality and delays picked by `seed`. */
+struct simcard_settings simcard_plain(void);
+struct simcard_settings simcard_pick(uint64_t seed);
+
+/* Before any other use of the card. */
+void simcard_configure(const struct simcard_settings *settings);
+
+/* Makes the configured cut now, unless it has been made. */
+void simcard_cut(void);
+
+struct simcard_counters simcard_count(void);
+
+/* The tap runs inside the card, and may call only the functions of this header. */
+void simcard_tap(void (*tap)(struct simcard_message *message));
+
+/* A rule that is broken between this queue pair and its peer now ends only their connection. */
+void simcard_excuse(uint32_t queue_pair);
+
+/* Whether the peer of `queue_pair` could read, or write, that memory with that key. */
+bool simcard_reaches(uint32_t queue_pair, uint32_t key, uint64_t address, size_t length,
+                     bool write);
+
+/* How many bytes of this process any peer could read or write, given the keys. */
+size_t simcard_exposed(const void *base, size_t length);
