@@ -23,7 +23,7 @@
 #define CM_CALLS(X) \
     X(rdma_create_event_channel) X(rdma_destroy_event_channel) \
     X(rdma_get_cm_event) X(rdma_ack_cm_event) X(rdma_create_id) X(rdma_destroy_id) \
-    X(rdma_set_option) X(rdma_bind_addr) X(rdma_listen) X(rdma_resolve_addr) \
+    X(rdma_bind_addr) X(rdma_listen) X(rdma_resolve_addr) \
     X(rdma_resolve_route) X(rdma_init_qp_attr) X(rdma_connect) X(rdma_establish) \
     X(rdma_accept) X(rdma_reject) X(rdma_notify)
 /* clang-format on */

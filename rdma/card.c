@@ -1,0 +1,204 @@
+#include "rdma/card.h"
+
+#include "base/own_fd.h"
+#include "base/real.h"
+
+#include <errno.h>
+#include <string.h>
+#include <sys/mman.h>
+
+#define READ_DEPTH 4
+
+static struct list cards;
+
+static void give_up(struct card *card)
+{
+    card->gone = true;
+    service_unwatch(card->context->async_fd);
+    LIST_EACH (node, &card->users) {
+        struct card_user *const user = CONTAINER_OF(node, struct card_user, node);
+
+        user->broke(user);
+    }
+}
+
+static void dispatch(struct card *card, const struct ibv_async_event *event)
+{
+    struct card_user *user;
+
+    switch (event->event_type) {
+    case IBV_EVENT_DEVICE_FATAL:
+        give_up(card);
+        break;
+    case IBV_EVENT_COMM_EST:
+        user = event->element.qp->qp_context;
+        user->heard_early(user);
+        break;
+    case IBV_EVENT_QP_FATAL:
+    case IBV_EVENT_QP_REQ_ERR:
+    case IBV_EVENT_QP_ACCESS_ERR:
+        user = event->element.qp->qp_context;
+        user->broke(user);
+        break;
+    case IBV_EVENT_CQ_ERR:
+        user = event->element.cq->cq_context;
+        user->broke(user);
+        break;
+    default:
+        break;
+    }
+}
+
+static void take_events(struct task *task)
+{
+    struct card *const card = CONTAINER_OF(task, struct card, task);
+    struct ibv_async_event event;
+
+    while (!card->gone) {
+        errno = 0;
+        if (rdma.ibv_get_async_event(card->context, &event) != 0) {
+            if (errno != EAGAIN && errno != EINTR)
+                give_up(card);
+            return;
+        }
+        dispatch(card, &event);
+        rdma.ibv_ack_async_event(&event);
+    }
+}
+
+static void close_card(struct card *card)
+{
+    const int error = errno;
+
+    if (card->task.enrolled) {
+        if (!card->gone)
+            service_unwatch(card->context->async_fd);
+        service_retire(&card->task);
+    }
+    own_fd_unguard(card->context->async_fd);
+    own_fd_unguard(card->context->cmd_fd);
+    rdma.ibv_close_device(card->context);
+    list_remove(&cards, &card->node);
+    free(card);
+    errno = error;
+}
+
+static bool prepare(struct card *card)
+{
+    struct ibv_context *const context = card->context;
+    struct ibv_device_attr limits;
+
+    if (!library_move_fd(&context->cmd_fd) || !library_move_event_fd(&context->async_fd) ||
+        rdma.ibv_query_device(context, &limits) != 0)
+        return false;
+    card->iwarp = context->device->transport_type == IBV_TRANSPORT_IWARP;
+    card->read_depth = (uint8_t)min_size(
+        READ_DEPTH, min_size((size_t)limits.max_qp_rd_atom, (size_t)limits.max_qp_init_rd_atom));
+    return service_enrol(&card->task, take_events) &&
+           service_watch(&card->task, context->async_fd, EPOLLIN);
+}
+
+static struct card *open_card(struct ibv_device *device)
+{
+    struct card *const card = calloc(1, sizeof *card);
+
+    if (!card)
+        return NULL;
+    card->context = rdma.ibv_open_device(device);
+    if (!card->context) {
+        free(card);
+        return NULL;
+    }
+    list_append(&cards, &card->node);
+    if (!prepare(card)) {
+        close_card(card);
+        return NULL;
+    }
+    return card;
+}
+
+static struct card *find_card(const struct ibv_device *device)
+{
+    LIST_EACH (node, &cards) {
+        struct card *const card = CONTAINER_OF(node, struct card, node);
+
+        if (card->context->device == device && !card->gone)
+            return card;
+    }
+    return NULL;
+}
+
+struct card *card_join(struct ibv_device *device, struct card_user *user)
+{
+    struct card *card = find_card(device);
+
+    if (!card)
+        card = open_card(device);
+    if (card)
+        list_append(&card->users, &user->node);
+    return card;
+}
+
+void card_leave(struct card *card, struct card_user *user)
+{
+    list_remove(&card->users, &user->node);
+    if (card->users.length == 0)
+        close_card(card);
+}
+
+static void unmap_if_verbs(const char *line)
+{
+    char *rest;
+
+    if (!strstr(line, " /dev/infiniband/uverbs"))
+        return;
+
+    const uintptr_t start = strtoul(line, &rest, 16);
+    const uintptr_t end = strtoul(rest + 1, NULL, 16);
+
+    munmap((void *)start, end - start); /* NOLINT(performance-no-int-to-ptr) */
+}
+
+/*
+ * A mapping of the providers' queues or doorbells holds the device file open, and with it the
+ * queue pairs of a parent that has died. Only the kernel knows where those mappings are.
+ */
+static void unmap_queues(void)
+{
+    const int maps = open("/proc/self/maps", O_RDONLY | O_CLOEXEC);
+    char text[1024];
+    char line[160];
+    size_t length = 0;
+    ssize_t got;
+
+    if (maps < 0)
+        return;
+    while ((got = REAL(read)(maps, text, sizeof text)) > 0) {
+        for (ssize_t i = 0; i < got; i++) {
+            if (text[i] == '\n') {
+                line[length] = '\0';
+                length = 0;
+                unmap_if_verbs(line);
+            } else if (length < sizeof line - 1) {
+                line[length++] = text[i];
+            }
+        }
+    }
+    REAL(close)(maps);
+}
+
+void card_after_fork(void (*forget)(struct card_user *user))
+{
+    if (cards.length == 0)
+        return;
+    LIST_EACH (node, &cards) {
+        const struct card *const card = CONTAINER_OF(node, struct card, node);
+
+        LIST_EACH (user, &card->users)
+            forget(CONTAINER_OF(user, struct card_user, node));
+        own_fd_close(card->context->async_fd);
+        own_fd_close(card->context->cmd_fd);
+    }
+    cards = (struct list){0};
+    unmap_queues();
+}

@@ -1,0 +1,39 @@
+/*
+ * This process's own context on an RDMA device. librdmacm's would not do: it keeps one for good,
+ * which a forked child would share with its parent. All of this runs on the service thread.
+ */
+#pragma once
+
+#include "base/list.h"
+#include "link/service.h"
+#include "rdma/library.h"
+
+/* Something on a card, which hears of its troubles. It is the `qp_context` of its queue pair. */
+struct card_user {
+    struct list_node node;
+
+    /* The card or the queue pair is beyond use. */
+    void (*broke)(struct card_user *user);
+
+    /* A message arrived before the handshake's last step. */
+    void (*heard_early)(struct card_user *user);
+};
+
+struct card {
+    struct ibv_context *context;
+    bool iwarp;
+    bool gone;
+    uint8_t read_depth; /* RDMA Reads that may be in flight, each way */
+    struct list users;
+    struct list_node node;
+    struct task task;
+};
+
+/* Opens the device unless it is open already. NULL, with errno set, on failure. */
+struct card *card_join(struct ibv_device *device, struct card_user *user);
+
+/* The last user to leave closes the device. */
+void card_leave(struct card *card, struct card_user *user);
+
+/* In a forked child: closes every context, after calling `forget` on each of its users. */
+void card_after_fork(void (*forget)(struct card_user *user));

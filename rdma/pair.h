@@ -1,0 +1,190 @@
+/*
+ * A reliable queue pair with a protection domain, completion queue and channel of its own. Opening,
+ * connecting and closing are for the service thread; the rest is for one thread at a time, and is
+ * no cancellation point.
+ */
+#pragma once
+
+#include "rdma/card.h"
+#include "rdma/cm.h"
+
+#define PAIR_SEND_SLOTS 64
+#define PAIR_PIECES 3 /* of one Send */
+#define PAIR_BATCH 8
+#define PAIR_SIGNAL_EVERY 16
+
+/* What a work request was for, which a failed completion tells by its identifier alone. */
+enum work {
+    WORK_RECEIVE,
+    WORK_SEND,
+    WORK_PROBE,
+    WORK_FETCH,
+};
+
+enum arming {
+    ARMED_NOT,
+    ARMED_SOLICITED,
+    ARMED_ALL,
+};
+
+/* Who may do what with registered memory. */
+enum access {
+    ACCESS_PRIVATE, /* Sends and receives */
+    ACCESS_SOURCE,  /* the peer's Reads; the memory may be read-only */
+    ACCESS_SINK,    /* our Reads */
+    ACCESS_PROBE,   /* both ends' Reads */
+};
+
+struct pair {
+    struct ibv_qp *qp; /* NULL after pair_destroy_queues() */
+    struct ibv_cq *cq;
+    uint16_t posted;    /* send requests, counted modulo 2^16 */
+    uint16_t signalled; /* `posted` after the latest one that will report */
+    uint16_t completed; /* and after the latest one that has */
+    uint16_t batched;
+    uint32_t inline_limit;
+    enum arming armed;
+    uint8_t doubtful_drains;
+    bool iwarp;
+    bool faulty; /* a call failed */
+    unsigned unacknowledged_events;
+    struct ibv_pd *pd;
+    struct ibv_comp_channel *channel;
+    struct card *card;
+    struct card_user user; /* the owner sets its functions */
+    struct ibv_send_wr batch[PAIR_BATCH];
+    struct ibv_sge pieces[PAIR_BATCH][PAIR_PIECES];
+};
+
+/* Leaves it ready for receives, on the device of `cm`. Call pair_close() whatever the result. */
+enum reason pair_open(struct pair *pair, const struct cm_id *cm, unsigned receives);
+
+/* Makes it ready to send, from what the handshake on `cm` has settled. */
+bool pair_connect(struct pair *pair, const struct cm_id *cm, uint8_t read_depth);
+
+/* Fails all work, present and future. What had completed can still be polled. */
+void pair_break(struct pair *pair);
+
+/* After this the card touches none of the memory that work requests had named. */
+void pair_destroy_queues(struct pair *pair);
+
+/* All memory must have been deregistered. */
+void pair_close(struct pair *pair);
+
+/* In a forked child: lets go of every pair of the parent's. */
+void pair_after_fork(void);
+
+/* NULL, with errno set, on failure. */
+struct ibv_mr *pair_register(struct pair *pair, void *base, size_t length, enum access access);
+
+/* Does nothing for NULL. */
+void pair_deregister(struct ibv_mr *region);
+
+/* Why a call that pins memory has failed, by errno and the limit on locked memory. */
+enum reason pair_pinning_reason(void);
+
+void pair_arm(struct pair *pair, enum arming arming);
+
+/* Empties the channel. True if it held an event, or has failed. */
+bool pair_drain(struct pair *pair);
+
+/* Posts the batch. */
+void pair_ring(struct pair *pair);
+
+/* Adds a signalled RDMA Read to the batch. Needs a free slot. */
+void pair_add_read(struct pair *pair, struct ibv_sge to, uint64_t from, uint32_t key,
+                   enum work work, uint32_t cookie);
+
+static inline uint64_t work_id(enum work work, uint16_t number, uint32_t cookie)
+{
+    return (uint64_t)cookie << 32 | (uint64_t)number << 16 | work;
+}
+
+static inline enum work work_kind(uint64_t id)
+{
+    return (enum work)(id & 3);
+}
+
+static inline uint16_t work_number(uint64_t id)
+{
+    return (uint16_t)(id >> 16);
+}
+
+static inline uint32_t work_cookie(uint64_t id)
+{
+    return (uint32_t)(id >> 32);
+}
+
+/* Cards free a slot only once a later completion has been polled. */
+static inline bool pair_has_slot(const struct pair *pair)
+{
+    return (uint16_t)(pair->posted - pair->completed) < PAIR_SEND_SLOTS;
+}
+
+/* The slot of the next request. Memory that is kept by slot may be reused when its slot is. */
+static inline unsigned pair_next_slot(const struct pair *pair)
+{
+    return pair->posted % PAIR_SEND_SLOTS;
+}
+
+static inline bool pair_awaits_completion(const struct pair *pair)
+{
+    return pair->signalled != pair->completed;
+}
+
+/* On iWARP a Send can complete before an earlier Read. */
+static inline void pair_note_completion(struct pair *pair, uint64_t id)
+{
+    if ((int16_t)(work_number(id) - pair->completed) > 0)
+        pair->completed = work_number(id);
+}
+
+/* Where to describe the next Send's pieces, before pair_add_send(). */
+static inline struct ibv_sge *pair_next_pieces(struct pair *pair)
+{
+    if (UNLIKELY(pair->batched == PAIR_BATCH))
+        pair_ring(pair);
+    return pair->pieces[pair->batched];
+}
+
+/* Adds a Send of `length` bytes in `count` pieces to the batch. Needs a free slot. */
+static inline void pair_add_send(struct pair *pair, int count, size_t length, unsigned flags,
+                                 uint32_t cookie)
+{
+    struct ibv_send_wr *const request = &pair->batch[pair->batched++];
+
+    pair->posted++;
+    if ((uint16_t)(pair->posted - pair->signalled) >= PAIR_SIGNAL_EVERY)
+        flags |= IBV_SEND_SIGNALED;
+    if (flags & IBV_SEND_SIGNALED)
+        pair->signalled = pair->posted;
+    request->wr_id = work_id(WORK_SEND, pair->posted, cookie);
+    request->opcode = IBV_WR_SEND;
+    request->num_sge = count;
+    request->send_flags = length <= pair->inline_limit ? flags | IBV_SEND_INLINE : flags;
+}
+
+/* Has the latest request in the batch report its completion. */
+static inline void pair_signal_last(struct pair *pair)
+{
+    pair->batch[pair->batched - 1].send_flags |= IBV_SEND_SIGNALED;
+    pair->signalled = pair->posted;
+}
+
+static inline void pair_post_receive(struct pair *pair, struct ibv_recv_wr *request)
+{
+    struct ibv_recv_wr *refused;
+
+    if (UNLIKELY(!pair->qp || ibv_post_recv(pair->qp, request, &refused) != 0))
+        pair->faulty = true;
+}
+
+static inline int pair_poll(struct pair *pair, struct ibv_wc *completions, int capacity)
+{
+    const int count = ibv_poll_cq(pair->cq, capacity, completions);
+
+    if (LIKELY(count >= 0))
+        return count;
+    pair->faulty = true;
+    return 0;
+}

@@ -1,0 +1,301 @@
+/* The end that accepted the TCP connection calls the other until it listens. */
+#include "base/lock.h"
+#include "link/service.h"
+#include "sdp/greeting.h"
+#include "sdp/rendezvous.h"
+
+#include <stdlib.h>
+
+/* A host that has let a call wait for this long, and has never answered one, is silent. */
+#define SILENCE SECOND
+
+enum stage {
+    PAUSING,
+    RESOLVING,
+    DIALLING, /* iWARP only: another thread is in cm_connect() */
+    RINGING,
+};
+
+struct caller {
+    struct meeting_request *request; /* NULL once the call only waits to be cleared away */
+    struct task task;
+    struct cm_id cm;
+    struct session *session; /* kept between tries for as long as its queue pair is unused */
+    enum stage stage;
+    bool answered;
+    uint64_t began;
+    uint64_t tried_at;
+    uint64_t retry_at;
+    struct greeting greeting;
+    struct cm_offer offer;
+
+    /* The outcome of DIALLING, and an event that overtook it. */
+    bool dialled;
+    int dial_error;
+    bool has_event;
+    struct cm_event event;
+};
+
+/* Keeps a caller alive until its dialling thread has finished with it. */
+static struct lock dial_lock;
+
+static void drop_session(struct caller *caller)
+{
+    if (caller->session)
+        session_destroy(caller->session);
+    caller->session = NULL;
+}
+
+static void close_caller(struct caller *caller)
+{
+    drop_session(caller);
+    cm_close(&caller->cm);
+    service_retire(&caller->task);
+    free(caller);
+    cm_release();
+}
+
+/* On iWARP, closing a call that is under way would block until it had its answer. */
+static void abandon(struct caller *caller)
+{
+    caller->request->state = NULL;
+    caller->request = NULL;
+    if (caller->stage < DIALLING || !caller->session->pair.iwarp)
+        close_caller(caller);
+}
+
+static void finish(struct caller *caller, struct link *link, enum reason reason)
+{
+    struct meeting_request *const request = caller->request;
+
+    abandon(caller);
+    request->finish(request, link, reason);
+}
+
+/* Ends the try that is under way, and with any reason but REASON_NO_PEER the meeting too. */
+static void end_try(struct caller *caller, enum reason reason)
+{
+    caller->stage = PAUSING;
+    if (!caller->request) {
+        close_caller(caller);
+    } else if (reason != REASON_NO_PEER) {
+        finish(caller, NULL, reason);
+    } else {
+        cm_close(&caller->cm);
+        caller->retry_at = rendezvous_next_try(caller->began, clock_now());
+        service_wake_at(&caller->task, clock_earlier(caller->retry_at, caller->request->deadline));
+    }
+}
+
+static void dial(void *argument)
+{
+    struct caller *const caller = argument;
+    const int error = cm_connect(&caller->cm, &caller->offer);
+
+    lock_take(&dial_lock);
+    caller->dial_error = error;
+    caller->dialled = true;
+    service_wake(&caller->task);
+    lock_release(&dial_lock);
+}
+
+static void call(struct caller *caller)
+{
+    enum reason reason = REASON_NONE;
+
+    if (!caller->session)
+        caller->session = session_create(&caller->cm, true, &reason);
+    if (!caller->session) {
+        end_try(caller, reason);
+        return;
+    }
+
+    const struct pair *const pair = &caller->session->pair;
+
+    caller->greeting = greeting_of(caller->session, caller->request);
+    caller->offer = (struct cm_offer){pair->qp->qp_num, pair->card->read_depth, &caller->greeting,
+                                      sizeof caller->greeting};
+    caller->stage = pair->iwarp ? DIALLING : RINGING;
+    caller->dialled = false;
+    caller->has_event = false;
+    if (pair->iwarp && !service_offload(dial, caller))
+        end_try(caller, REASON_RESOURCES);
+    else if (!pair->iwarp && cm_connect(&caller->cm, &caller->offer) != 0)
+        end_try(caller, REASON_NO_PEER);
+}
+
+static enum reason join(struct caller *caller, const struct cm_event *event)
+{
+    struct session *const session = caller->session;
+    struct greeting theirs;
+    const enum reason reason = greeting_read(event, &theirs);
+    const size_t depth = min_size(caller->offer.read_depth, event->read_depth);
+
+    if (reason != REASON_NONE)
+        return reason;
+    if (!greeting_matches(&theirs, caller->cm.id, caller->request))
+        return REASON_NO_PEER;
+    greeting_apply(session, &theirs, event, caller->cm.id);
+    if (event->type == CM_ACCEPTED &&
+        (!pair_connect(&session->pair, &caller->cm, (uint8_t)(depth > 0 ? depth : 1)) ||
+         cm_establish(&caller->cm) != 0))
+        return REASON_NO_PEER;
+    return REASON_NONE;
+}
+
+static void take_acceptance(struct caller *caller, const struct cm_event *event)
+{
+    struct session *const session = caller->session;
+    const enum reason reason = join(caller, event);
+
+    caller->answered = true;
+    if (reason != REASON_NONE) {
+        drop_session(caller);
+        end_try(caller, reason);
+        return;
+    }
+    caller->session = NULL;
+    caller->stage = PAUSING;
+    session_begin(session, &caller->cm);
+    finish(caller, &session->link, REASON_NONE);
+}
+
+static void take_refusal(struct caller *caller, const struct cm_event *event)
+{
+    struct greeting theirs;
+    const enum reason reason = greeting_read(event, &theirs);
+
+    caller->answered |= event->type == CM_REFUSED;
+    /* On iWARP a call that got this far has used up its queue pair. */
+    if (caller->session && caller->session->pair.iwarp)
+        drop_session(caller);
+    end_try(caller, reason == REASON_NONE ? REASON_NO_PEER : reason);
+}
+
+static void handle_event(struct cm_id *cm, const struct cm_event *event)
+{
+    struct caller *const caller = CONTAINER_OF(cm, struct caller, cm);
+
+    if (caller->stage == DIALLING) {
+        /* A second event can only say that the connection is over already. */
+        if (!caller->has_event || caller->event.type == CM_ESTABLISHED)
+            caller->event = *event;
+        caller->has_event = true;
+    } else if (!caller->request) {
+        close_caller(caller);
+    } else if (event->type == CM_ADDRESS_RESOLVED) {
+        if (cm_resolve_route(cm) != 0)
+            end_try(caller, REASON_NO_PEER);
+    } else if (event->type == CM_ROUTE_RESOLVED) {
+        call(caller);
+    } else if (event->type == CM_ACCEPTED || event->type == CM_ESTABLISHED) {
+        take_acceptance(caller, event);
+    } else if (event->type == CM_NO_DEVICE) {
+        end_try(caller, REASON_NO_DEVICE);
+    } else {
+        take_refusal(caller, event);
+    }
+}
+
+/* True if the dialling thread had finished, after which the caller may be gone. */
+static bool take_dial(struct caller *caller)
+{
+    lock_take(&dial_lock);
+
+    const bool dialled = caller->dialled;
+
+    lock_release(&dial_lock);
+    if (!dialled)
+        return false;
+    caller->stage = RINGING;
+    if (caller->request)
+        service_wake_at(&caller->task, caller->request->deadline);
+    if (caller->dial_error != 0) {
+        caller->answered |= caller->dial_error == ECONNREFUSED;
+        end_try(caller, REASON_NO_PEER);
+    } else if (caller->has_event) {
+        const struct cm_event event = caller->event;
+
+        handle_event(&caller->cm, &event);
+    }
+    return true;
+}
+
+static enum reason begin_try(struct caller *caller)
+{
+    union endpoint local = caller->request->local;
+
+    local.v4.sin_port = 0; /* the port lies at the same place in both families */
+    caller->stage = RESOLVING;
+    caller->tried_at = clock_now();
+    service_wake_at(&caller->task, caller->request->deadline);
+
+    int error = cm_bind(&caller->cm, &local);
+
+    if (error == 0)
+        error = cm_resolve_address(&caller->cm, &caller->request->peer);
+    return error == 0 ? REASON_NONE : rendezvous_bind_reason(error);
+}
+
+static void give_up(struct caller *caller, uint64_t now)
+{
+    if (!caller->answered && caller->stage >= DIALLING && now - caller->tried_at >= SILENCE)
+        silent_hosts_add(&caller->request->peer, now);
+    finish(caller, NULL, REASON_NO_PEER);
+}
+
+static void run(struct task *task)
+{
+    struct caller *const caller = CONTAINER_OF(task, struct caller, task);
+    const uint64_t now = clock_now();
+
+    if ((caller->stage == DIALLING && take_dial(caller)) || !caller->request)
+        return;
+    if (now >= caller->request->deadline) {
+        give_up(caller, now);
+    } else if (caller->stage != PAUSING) {
+        service_wake_at(task, caller->request->deadline);
+    } else if (now < caller->retry_at) {
+        service_wake_at(task, clock_earlier(caller->retry_at, caller->request->deadline));
+    } else {
+        const enum reason reason = begin_try(caller);
+
+        if (reason != REASON_NONE)
+            end_try(caller, reason);
+    }
+}
+
+enum reason caller_start(struct meeting_request *request)
+{
+    enum reason reason =
+        silent_hosts_include(&request->peer, clock_now()) ? REASON_NO_PEER : cm_hold();
+
+    if (reason != REASON_NONE)
+        return reason;
+
+    struct caller *const caller = calloc(1, sizeof *caller);
+
+    if (!caller || !service_enrol(&caller->task, run)) {
+        free(caller);
+        cm_release();
+        return REASON_RESOURCES;
+    }
+    caller->request = request;
+    caller->cm.handle = handle_event;
+    caller->began = clock_now();
+    request->state = caller;
+    reason = begin_try(caller);
+    if (reason != REASON_NONE)
+        abandon(caller);
+    return reason;
+}
+
+void caller_cancel(struct meeting_request *request)
+{
+    abandon(request->state);
+}
+
+void caller_after_fork(void)
+{
+    dial_lock = (struct lock){0};
+}

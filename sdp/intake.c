@@ -1,0 +1,270 @@
+/* Everything that arrives. Each message is checked before anything in it is used. */
+#include "sdp/session.h"
+
+#define POLL_BATCH 16
+
+static inline void confirm(struct session *session, uint32_t mseq)
+{
+    if (mseq_after(mseq, session->mseq.confirmed))
+        session->mseq.confirmed = mseq;
+}
+
+static bool take_hello(struct session *session, const struct bsdh *bsdh, size_t length)
+{
+    const struct hello *const hello = (const struct hello *)(bsdh + 1);
+    const size_t size = session->calls ? HELLO_ACK_SIZE : sizeof *hello;
+    const uint32_t bufs = be16toh(bsdh->bufs);
+
+    if (length < sizeof *bsdh + size || be32toh(bsdh->length) != length ||
+        bsdh->mid != (session->calls ? MID_HELLO_ACK : MID_HELLO) || bsdh->mseq != 0 ||
+        bsdh->mseq_ack != 0 || hello->version >> 4 != SDP_VERSION >> 4 || hello->max_adverts == 0 ||
+        bufs < CREDITS_FIRST_MIN)
+        return false;
+    session->greeted = true;
+    session->mseq.limit = session->calls ? bufs : bufs - 1;
+    if (!session->calls)
+        session->owed |= OWE_HELLO;
+    return true;
+}
+
+/* The peer can neither skip a message, acknowledge one that was not sent, nor take credits back. */
+static inline bool take_bsdh(struct session *session, const struct bsdh *bsdh, size_t length)
+{
+    struct sequence *const mseq = &session->mseq;
+    const uint32_t acknowledged = be32toh(bsdh->mseq_ack);
+    const uint32_t limit = acknowledged + be16toh(bsdh->bufs);
+
+    if (UNLIKELY(be32toh(bsdh->length) != length || bsdh->flags != 0 ||
+                 be32toh(bsdh->mseq) != mseq->received + 1 || mseq->received == mseq->granted ||
+                 mseq->sent - acknowledged > UINT16_MAX || limit - mseq->limit > UINT16_MAX))
+        return false;
+    mseq->received++;
+    mseq->limit = limit;
+    confirm(session, acknowledged);
+    return true;
+}
+
+static inline bool take_payload(struct session *session, uint32_t buffer, const char *at,
+                                size_t length)
+{
+    struct link *const link = &session->link;
+
+    if (UNLIKELY(link->arrived + length - link->consumed > session->window || link->advertised ||
+                 session->peer_done || (session->owed & (OWE_RD_COMPL | OWE_SEND_SM))))
+        return false;
+    inbox_keep(&session->inbox, buffer, at, length);
+    link->arrived += length;
+    return true;
+}
+
+static inline bool take_data(struct session *session, uint32_t buffer,
+                             const struct data_header *header, size_t length)
+{
+    struct link *const link = &session->link;
+    const uint32_t newly = be32toh(header->consumed) - (uint32_t)link->released;
+
+    /* reclaim() may have counted a loan as sent, so the peer's figures no longer fit ours. */
+    if (LIKELY(!session->reclaimed)) {
+        if (UNLIKELY(newly > session->outbox.transmitted - link->released))
+            return false;
+        link->released += newly;
+    }
+    if (length > sizeof *header)
+        return take_payload(session, buffer, (const char *)(header + 1), length - sizeof *header);
+    inbox_repost(&session->inbox, buffer);
+    return true;
+}
+
+static bool take_src_avail(struct session *session, uint32_t buffer,
+                           const struct src_avail_header *header, size_t length)
+{
+    const size_t payload = length - sizeof *header;
+
+    return length > sizeof *header && be32toh(header->length) > payload &&
+           take_payload(session, buffer, (const char *)(header + 1), payload) &&
+           session_src_avail(session, header, payload);
+}
+
+static bool take_control(struct session *session, const union header *header, size_t length)
+{
+    const size_t body = length - sizeof header->bsdh;
+
+    switch (header->bsdh.mid) {
+    case MID_NOTES:
+    case MID_DISCONN:
+        return session_notes_arrived(session, header->bsdh.mid, (const char *)(&header->bsdh + 1),
+                                     body);
+    case MID_RDMA_RD_COMPL:
+        return length == sizeof header->rd_compl &&
+               session_rd_compl(session, be32toh(header->rd_compl.length));
+    case MID_SEND_SM:
+        return body == 0 && session_send_sm(session);
+    case MID_SRC_AVAIL_CANCEL:
+        if (body == 0)
+            session_src_avail_cancel(session);
+        return body == 0;
+    default:
+        return false;
+    }
+}
+
+static inline bool take_message(struct session *session, uint32_t buffer, size_t length)
+{
+    const union header *const header = (const void *)inbox_buffer(&session->inbox, buffer);
+    bool valid;
+
+    if (UNLIKELY(length < sizeof header->bsdh))
+        return false;
+    if (UNLIKELY(!session->greeted))
+        valid = take_hello(session, &header->bsdh, length);
+    else if (!take_bsdh(session, &header->bsdh, length))
+        return false;
+    else if (LIKELY(header->bsdh.mid == MID_DATA))
+        return length >= sizeof header->data && take_data(session, buffer, &header->data, length);
+    else if (header->bsdh.mid == MID_SRC_AVAIL)
+        return take_src_avail(session, buffer, &header->src_avail, length);
+    else
+        valid = take_control(session, header, length);
+    inbox_repost(&session->inbox, buffer);
+    return valid;
+}
+
+/* On iWARP a Send is complete once TCP has it, which says nothing of the peer. */
+static void take_own_completion(struct session *session, uint64_t id)
+{
+    const enum work work = work_kind(id);
+
+    pair_note_completion(&session->pair, id);
+    if (work == WORK_SEND && session->pair.iwarp)
+        return;
+    session->timers.answers++;
+    if (work == WORK_FETCH) {
+        session->sink.reads--;
+        return;
+    }
+    if (work == WORK_PROBE)
+        session->probing = false;
+    confirm(session, work_cookie(id));
+}
+
+/* A message that is too long for its buffer is the only failed receive that the peer causes. */
+static enum reason reason_of(const struct ibv_wc *completion)
+{
+    return work_kind(completion->wr_id) == WORK_RECEIVE && completion->status == IBV_WC_LOC_LEN_ERR
+               ? REASON_PROTOCOL
+               : REASON_LINK_FAILED;
+}
+
+/* Goes on past a failed request, since good messages may lie behind it in the queue. */
+static inline enum reason take_completions(struct session *session, struct ibv_wc *completions,
+                                           int count)
+{
+    enum reason reason = REASON_NONE;
+
+    for (;;) {
+        for (const struct ibv_wc *next = completions; next < completions + count; next++) {
+            if (UNLIKELY(next->status != IBV_WC_SUCCESS)) {
+                if (reason != REASON_PROTOCOL)
+                    reason = reason_of(next);
+            } else if (work_kind(next->wr_id) != WORK_RECEIVE) {
+                take_own_completion(session, next->wr_id);
+            } else if (!take_message(session, work_cookie(next->wr_id), next->byte_len)) {
+                return REASON_PROTOCOL;
+            }
+        }
+        if (LIKELY(count < POLL_BATCH))
+            return reason;
+        count = pair_poll(&session->pair, completions, POLL_BATCH);
+    }
+}
+
+enum reason session_take_in(struct session *session)
+{
+    struct ibv_wc completions[POLL_BATCH];
+
+    return take_completions(session, completions,
+                            pair_poll(&session->pair, completions, POLL_BATCH));
+}
+
+/* Asks the peer's card, unless a completion that is on its way will tell. */
+static void chase_delivery(struct session *session)
+{
+    struct link *const link = &session->link;
+    const struct pair *const pair = &session->pair;
+
+    if (session->outbox.held > 0) {
+        session->owed |= OWE_HELD_NOW;
+        session_transmit(session);
+    }
+    if (link->failure != REASON_NONE)
+        return;
+    link->delivered = session_is_delivered(session);
+    if (!mseq_after(session->mseq.vital, session->mseq.confirmed) || session->probing ||
+        (!pair->iwarp && pair_awaits_completion(pair)))
+        return;
+    session->owed |= OWE_PROBE;
+    session_keep_ticking(session);
+    session_transmit(session);
+}
+
+static void attend_to_rarities(struct session *session, unsigned wants, enum reason reason)
+{
+    if (reason == REASON_NONE && (session->pair.faulty || atomic_load(&session->broken)))
+        reason = REASON_LINK_FAILED;
+    if (reason != REASON_NONE) {
+        session_fail(session, reason);
+        return;
+    }
+    if (session->sink.loan)
+        session_advance_fetch(session);
+    session_transmit(session);
+    if (wants & LINK_DELIVERY)
+        chase_delivery(session);
+    if ((wants & LINK_UNATTENDED) && session->link.failure == REASON_NONE)
+        session_relieve_peer(session);
+}
+
+void session_progress(struct link *link, unsigned wants)
+{
+    struct session *const session = session_of(link);
+    struct ibv_wc completions[POLL_BATCH];
+    enum reason reason = REASON_NONE;
+
+    if (UNLIKELY(link->failure != REASON_NONE))
+        return;
+
+    const int count = pair_poll(&session->pair, completions, POLL_BATCH);
+
+    if (count > 0) {
+        reason = take_completions(session, completions, count);
+        session_keep_ticking(session);
+    }
+    if (UNLIKELY(reason != REASON_NONE || (wants & (LINK_DELIVERY | LINK_UNATTENDED)) ||
+                 session->sink.loan || session->pair.faulty ||
+                 atomic_load_explicit(&session->broken, memory_order_relaxed)))
+        attend_to_rarities(session, wants, reason);
+    else if (count > 0)
+        session_transmit(session);
+}
+
+size_t session_receive(struct link *link, struct cursor *to, enum link_take take)
+{
+    struct session *const session = session_of(link);
+    const size_t length = min_size(to->left, link->arrived - link->consumed);
+
+    if (length == 0)
+        return 0;
+    inbox_take(&session->inbox, to, length, take);
+    if (take == LINK_PEEK)
+        return length;
+    link->consumed += length;
+    session->burst = 0;
+    session_keep_ticking(session);
+    /* After a DisConn the writer waits to hear that it has nothing left to keep. */
+    if (UNLIKELY(link->consumed - session->reported >= session->window / 4 ||
+                 (session->peer_done && link->consumed == link->arrived)))
+        session->owed |= OWE_REPORT;
+    if (UNLIKELY(session->owed || session_peer_credits(session) <= CREDITS_LOW))
+        session_transmit(session);
+    return length;
+}
