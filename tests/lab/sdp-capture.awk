@@ -1,5 +1,5 @@
-# Checks tshark's view of one connection on which `source` made large writes to `sink`.
-# Columns: sender, opcode, packet number, then SDP's MID, MSeq and MSeqAck.
+# Checks tshark's view of one connection that `source` made to `sink`, and made large writes on.
+# Columns: sender, opcode, packet number, SDP's MID, MSeq and MSeqAck, and a Read's length.
 
 function fault(message) {
     print message
@@ -17,12 +17,15 @@ function from_hex(text,    i, number) {
     return number + 0
 }
 
-BEGIN { READ_REQUEST = 12 }
+BEGIN {
+    READ_REQUEST = 12
+    PROBE_SIZE = 8
+}
 
 ($1 != source && $1 != sink) || retransmitted[$1, $3]++ { next }
 
 $2 == READ_REQUEST {
-    if ($1 == sink && count[source, "0xfe"])
+    if ($1 == sink && count[source, "0xfe"] && $NF > PROBE_SIZE)
         reads++
     next
 }
@@ -31,19 +34,22 @@ $2 == READ_REQUEST {
     $5 = from_hex($5)
     $6 = from_hex($6)
     peer = $1 == source ? sink : source
-    if ($5 != ++sequence[$1])
-        fault($1 ": MSeq is " $5 ", not " sequence[$1])
-    if ($6 > sequence[peer] + 0 || $6 < acknowledged[$1] + 0)
-        fault($1 ": MSeqAck is " $6 " after " acknowledged[$1] ", with the peer at " sequence[peer])
-    # Hello, HelloAck and AbortConn have no place here; 0x40 to 0x7f are Shunt's own.
-    if ($4 !~ /^0x(02|04|06|08|fe|ff|[4-7].)$/)
+    wanted = messages[$1]++
+    if ($5 != wanted)
+        fault($1 ": MSeq is " $5 ", not " wanted)
+    if ($6 > latest[peer] + 0 || $6 < acknowledged[$1] + 0)
+        fault($1 ": MSeqAck is " $6 " after " acknowledged[$1] ", with the peer at " latest[peer])
+    # Hello or HelloAck comes first, and never again. 0x40 is Shunt's own.
+    if ($4 !~ (wanted ? "^0x(02|04|06|08|40|fe|ff)$" : "^0x0[01]$"))
         fault($1 ": unexpected MID " $4)
-    sequence[$1] = $5
+    latest[$1] = $5
     acknowledged[$1] = $6
     count[$1, $4]++
 }
 
 END {
+    expect(sink, "0x00", "Hello")
+    expect(source, "0x01", "HelloAck")
     expect(source, "0xff", "Data")
     expect(sink, "0xff", "Data")
     expect(source, "0xfe", "SrcAvail")
@@ -52,6 +58,6 @@ END {
     expect(sink, "0x02", "DisConn")
     if (!reads)
         fault(sink " made no RDMA Read after a SrcAvail")
-    print "note: " sequence[source] + sequence[sink] " messages in sequence, and " reads + 0 " Reads"
+    print "note: " messages[source] + messages[sink] " messages in sequence, and " reads + 0 " Reads"
     exit failed
 }
