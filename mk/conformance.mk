@@ -1,0 +1,17 @@
+# The conformance suite. It links libc alone, and meets Shunt only through LD_PRELOAD.
+
+conformance_objects = $(patsubst %.c,$(BUILD)/conformance/%.o,$(wildcard $(1)))
+CONFORMANCE_HARNESS := $(call conformance_objects,tests/conformance/harness/*.c base/reason.c)
+
+# Cases name the fortified calls themselves, and pass arguments that are wrong on purpose.
+$(BUILD)/conformance/%.o: %.c Makefile
+	@mkdir -p $(@D)
+	$(CC) $(ALL_CPPFLAGS) $(ALL_CFLAGS) -U_FORTIFY_SOURCE -MMD -MP -c $< -o $@
+
+$(BUILD)/tests/conformance: $(call conformance_objects,tests/conformance/*.c) $(CONFORMANCE_HARNESS)
+	@mkdir -p $(@D)
+	$(CC) $(ALL_CFLAGS) $(LDFLAGS) $^ -o $@
+
+TEST_PROGRAMS += $(BUILD)/tests/conformance
+
+-include $(wildcard $(BUILD)/conformance/tests/*/*.d $(BUILD)/conformance/tests/*/*/*.d)

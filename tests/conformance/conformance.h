@@ -1,0 +1,21 @@
+/* All that a file of cases needs. */
+#pragma once
+
+#include "tests/conformance/harness/actors.h"
+#include "tests/conformance/harness/calls.h"
+#include "tests/conformance/harness/sets.h"
+
+#include <fcntl.h>
+#include <linux/sockios.h>
+#include <netinet/tcp.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/epoll.h>
+#include <sys/ioctl.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+#include <sys/uio.h>
+#include <sys/wait.h>
+#include <unistd.h>

@@ -1,0 +1,346 @@
+/* Connections that pass to another program, with unread bytes waiting at both ends. */
+#include "tests/conformance/conformance.h"
+
+#include <spawn.h>
+
+enum program {
+    WITH_SHUNT,
+    WITHOUT_SHUNT,
+};
+
+static struct cast ready_for(enum program program)
+{
+    const struct cast c = loaded_cast();
+
+    if (program == WITHOUT_SHUNT)
+        tell(c.near, drop_preload, 0);
+    return c;
+}
+
+static void exec_by(step_function *step, enum program program)
+{
+    const struct cast c = ready_for(program);
+
+    tell(c.near, step, 0);
+    converse(c.near, c.far);
+    tell(c.far, expect_hand_back, REASON_ESCAPE);
+    leave(c.near);
+    tell(c.far, get_eof, 0);
+}
+
+#define EXEC_CASE(name, call)                          \
+    STEP(call_##name)                                  \
+    {                                                  \
+        char *const *argv = command_for(this_actor()); \
+                                                       \
+        MUST(call);                                    \
+    }                                                  \
+    CASE(by_##name, PROCESSES)                         \
+    {                                                  \
+        exec_by(call_##name, WITHOUT_SHUNT);           \
+    }
+
+EXEC_CASE(execv, execv(argv[0], argv))
+EXEC_CASE(execve, execve(argv[0], argv, environ))
+EXEC_CASE(execvp, execvp(argv[0], argv))
+EXEC_CASE(execvpe, execvpe(argv[0], argv, environ))
+EXEC_CASE(execl, execl(argv[0], argv[0], argv[1], NULL))
+EXEC_CASE(execle, execle(argv[0], argv[0], argv[1], NULL, environ))
+EXEC_CASE(execlp, execlp(argv[0], argv[0], argv[1], NULL))
+EXEC_CASE(fexecve, fexecve(MUST(open(argv[0], O_RDONLY | O_CLOEXEC)), argv, environ))
+EXEC_CASE(execveat, execveat(AT_FDCWD, argv[0], argv, environ, 0))
+EXEC_CASE(syscall, syscall(SYS_execve, argv[0], argv, environ))
+
+CASE(into_a_program_with_shunt, PROCESSES)
+{
+    exec_by(exec_self, WITH_SHUNT);
+}
+
+static void reap(pid_t child)
+{
+    int status;
+
+    MUST(waitpid(child, &status, 0));
+    EQUAL(status, 0);
+}
+
+STEP(call_fork_and_exec)
+{
+    const pid_t child = MUST(fork());
+
+    if (child == 0)
+        MUST(execv(command_for(actor_at(argument))[0], command_for(actor_at(argument))));
+    reap(child);
+}
+
+/* As Python does: the child tidies descriptors, which must not touch the parent's tables. */
+STEP(call_vfork)
+{
+    char *const *argv = command_for(actor_at(argument));
+    /* NOLINTBEGIN(clang-analyzer-security.insecureAPI.vfork,clang-analyzer-unix.Vfork) */
+    const pid_t child = vfork();
+
+    if (child == 0) {
+        dup2(end->fd, 70);
+        close(end->fd);
+        dup2(70, end->fd);
+        close_range(70, ~0U, 0);
+        execv(argv[0], argv);
+        _exit(1);
+    }
+    /* NOLINTEND(clang-analyzer-security.insecureAPI.vfork,clang-analyzer-unix.Vfork) */
+    reap(child);
+}
+
+STEP(call_posix_spawn)
+{
+    char *const *argv = command_for(actor_at(argument));
+    pid_t child;
+
+    EQUAL(posix_spawn(&child, argv[0], NULL, NULL, argv, environ), 0);
+    reap(child);
+}
+
+/* Only the file action lets the socket through. */
+STEP(call_posix_spawnp)
+{
+    char *const *argv = command_for(actor_at(argument));
+    const int copy = MUST(fcntl(end->fd, F_DUPFD_CLOEXEC, 70));
+    posix_spawn_file_actions_t actions;
+    pid_t child;
+
+    MUST(fcntl(end->fd, F_SETFD, FD_CLOEXEC));
+    posix_spawn_file_actions_init(&actions);
+    posix_spawn_file_actions_adddup2(&actions, copy, end->fd);
+    EQUAL(posix_spawnp(&child, argv[0], &actions, NULL, argv, environ), 0);
+    posix_spawn_file_actions_destroy(&actions);
+    reap(child);
+}
+
+STEP(call_system)
+{
+    EQUAL(system(shell_command_for(actor_at(argument))), 0);
+}
+
+STEP(call_popen)
+{
+    FILE *input = popen(shell_command_for(actor_at(argument)), "w");
+
+    CHECK(input != NULL);
+    EQUAL(pclose(input), 0);
+}
+
+/* The new program takes its turn, and then the parent has the stream again. */
+static void spawn_by(step_function *step, enum program program, enum reason reason)
+{
+    const struct cast c = ready_for(program);
+    struct actor *child = offspring(c.near, step);
+
+    tell(child, get, 5000);
+    tell(child, put, 6000);
+    leave(child);
+    finish(c.near);
+    converse(c.near, c.far);
+    tell(c.far, expect_hand_back, reason);
+}
+
+#define SPAWN_CASE(name, program)                      \
+    CASE(by_##name, PROCESSES)                         \
+    {                                                  \
+        spawn_by(call_##name, program, REASON_ESCAPE); \
+    }
+
+SPAWN_CASE(fork_and_exec, WITHOUT_SHUNT)
+SPAWN_CASE(vfork, WITHOUT_SHUNT)
+SPAWN_CASE(posix_spawn, WITHOUT_SHUNT)
+SPAWN_CASE(posix_spawnp, WITH_SHUNT)
+SPAWN_CASE(system, WITH_SHUNT)
+SPAWN_CASE(popen, WITHOUT_SHUNT)
+
+CASE(after_the_writer_has_shut_down, PROCESSES)
+{
+    const struct cast c = ready_for(WITHOUT_SHUNT);
+
+    tell(c.far, shut, SHUT_WR);
+    tell(c.near, await_event, POLLRDHUP);
+    tell(c.near, exec_self, 0);
+    tell(c.near, get_eof, 0);
+    tell(c.near, put, 100);
+    tell(c.far, get_unread, 0);
+    tell(c.far, expect_hand_back, REASON_ESCAPE);
+}
+
+CASE(after_its_own_shutdown, PROCESSES)
+{
+    const struct cast c = ready_for(WITHOUT_SHUNT);
+
+    tell(c.near, shut, SHUT_WR);
+    tell(c.near, exec_self, 0);
+    tell(c.far, get_eof, 0);
+    tell(c.far, put, 100);
+    tell(c.near, get_unread, 0);
+    tell(c.far, expect_hand_back, REASON_ESCAPE);
+}
+
+static struct actor *left_with_unread_bytes(enum program program)
+{
+    const struct cast c = ready_for(program);
+
+    tell(c.far, get_unread, 0);
+    tell(c.far, settle, 0);
+    leave(c.far);
+    tell(c.near, await_event, POLLRDHUP);
+    tell(c.near, settle, 0);
+    return c.near;
+}
+
+CASE(after_the_writer_has_exited, PROCESSES)
+{
+    for (enum program program = WITH_SHUNT; program <= WITHOUT_SHUNT; program++) {
+        struct actor *reader = left_with_unread_bytes(program);
+
+        tell(reader, exec_self, 0);
+        tell(reader, get_eof, 0);
+    }
+}
+
+static void spawn_after_the_writer_has_exited(step_function *step)
+{
+    struct actor *reader = left_with_unread_bytes(WITHOUT_SHUNT);
+    struct actor *child = offspring(reader, step);
+
+    tell(child, get, 5000);
+    leave(child);
+    finish(reader);
+    tell(reader, get_eof, 0);
+}
+
+CASE(fork_and_exec_after_the_writer_has_exited, PROCESSES)
+{
+    spawn_after_the_writer_has_exited(call_fork_and_exec);
+}
+
+CASE(vfork_after_the_writer_has_exited, PROCESSES)
+{
+    spawn_after_the_writer_has_exited(call_vfork);
+}
+
+CASE(posix_spawn_after_the_writer_has_exited, PROCESSES)
+{
+    spawn_after_the_writer_has_exited(call_posix_spawn);
+}
+
+CASE(both_ends_at_once, PROCESSES)
+{
+    const struct cast c = ready_for(WITHOUT_SHUNT);
+
+    tell(c.near, settle, 0);
+    tell(c.far, settle, 0);
+    begin(c.far, exec_self, 0);
+    tell(c.near, exec_self, 0);
+    finish(c.far);
+    converse(c.near, c.far);
+}
+
+STEP(shrink_send_buffer)
+{
+    set_option(end->fd, SOL_SOCKET, SO_SNDBUF, 16 * KIB);
+}
+
+/* What the peer must send again does not fit its socket, so it trickles while the program reads. */
+CASE(with_a_full_window_waiting, PROCESSES)
+{
+    const struct cast c = warm_cast();
+
+    tell(c.far, fill, 0);
+    tell(c.far, shrink_send_buffer, 0);
+    tell(c.near, drop_preload, 0);
+    tell(c.near, exec_self, 0);
+    tell(c.far, expect_hand_back, REASON_ESCAPE);
+    begin(c.far, shut, SHUT_WR);
+    tell(c.near, get_eof, 0);
+    finish(c.far);
+}
+
+CASE(while_the_peer_is_in_a_large_write, PROCESSES)
+{
+    const struct cast c = warm_cast();
+
+    begin(c.far, put, 6 * MIB);
+    tell(c.near, get, MIB + 1);
+    tell(c.near, expect_link, 0);
+    tell(c.near, drop_preload, 0);
+    tell(c.near, exec_self, 0);
+    tell(c.near, get, 5 * MIB - 1);
+    finish(c.far);
+    tell(c.far, expect_hand_back, REASON_ESCAPE);
+}
+
+STEP(close_on_exec)
+{
+    MUST(fcntl(end->fd, F_SETFD, FD_CLOEXEC));
+}
+
+CASE(close_on_exec_delivers_and_ends, PROCESSES)
+{
+    const struct cast c = warm_cast();
+
+    tell(c.near, close_on_exec, 0);
+    tell(c.near, settle, 0);
+    tell(c.far, settle, 0);
+    tell(c.near, put, 40000);
+    tell(c.near, exec_self, 0);
+    tell(c.far, get_eof, 0);
+}
+
+CASE(spawn_without_the_socket_keeps_the_link, PROCESSES)
+{
+    step_function *const steps[] = {call_fork_and_exec, call_posix_spawn, call_system, call_popen};
+    const struct cast c = ready_for(WITHOUT_SHUNT);
+
+    tell(c.near, close_on_exec, 0);
+    for (size_t i = 0; i < COUNT_OF(steps); i++) {
+        leave(offspring(c.near, steps[i]));
+        finish(c.near);
+    }
+    converse(c.near, c.far);
+}
+
+STEP(vfork_and_close_everything)
+{
+    /* NOLINTBEGIN(clang-analyzer-security.insecureAPI.vfork,clang-analyzer-unix.Vfork) */
+    const pid_t child = vfork();
+
+    if (child == 0) {
+        close(end->fd);
+        close_range(3, ~0U, 0);
+        execl("/bin/true", "true", NULL);
+        _exit(1);
+    }
+    /* NOLINTEND(clang-analyzer-security.insecureAPI.vfork,clang-analyzer-unix.Vfork) */
+    reap(child);
+}
+
+CASE(vfork_child_that_closes_the_socket_keeps_the_link, PROCESSES)
+{
+    const struct cast c = ready_for(WITHOUT_SHUNT);
+
+    tell(c.near, vfork_and_close_everything, 0);
+    converse(c.near, c.far);
+}
+
+STEP(fail_to_exec)
+{
+    FAILS(execl("/nonexistent", "nonexistent", NULL), ENOENT);
+}
+
+CASE(failed_exec_loses_nothing, PROCESSES)
+{
+    const struct cast c = ready_for(WITH_SHUNT);
+
+    tell(c.near, fail_to_exec, 0);
+    converse(c.near, c.far);
+    tell(c.far, expect_hand_back, REASON_ESCAPE);
+    connect_cast(c);
+    warm_up_cast(c);
+}

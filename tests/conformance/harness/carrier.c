@@ -1,0 +1,164 @@
+/* Gets a connection onto its link, and checks what carried it: TCP would pass any other test. */
+#define IN_HARNESS
+#include "tests/conformance/harness/stage.h"
+
+#include <unistd.h>
+
+#define WARM_UP_SIZE 64
+#define BRISK_ROUNDS 40
+
+static const char *word_for(unsigned reason)
+{
+    return reason == REASON_NONE ? "none" : reason_word(reason);
+}
+
+struct record record_of(const struct end *end)
+{
+    struct record record = {0};
+    socklen_t length = sizeof(record);
+
+    if (getsockopt(end->fd, SOL_SHUNT, SHUNT_RECORD, &record, &length) != 0 && on_link())
+        FAIL("Shunt has no record of descriptor %d", end->fd);
+    return record;
+}
+
+__attribute__((noreturn)) static void fail_with_record(const struct end *end, const char *problem)
+{
+    const struct record record = record_of(end);
+
+    FAIL("%s: the %s end has carrier %d, sends on %d, receives on %d, reason %s; since the warm-up "
+         "TCP sent %lld and received %lld",
+         problem, record.accepted ? "accepting" : "connecting", record.carrier, record.sending_on,
+         record.receiving_on, word_for(record.reason),
+         (long long)(record.sent[PATH_TCP] - end->tcp_sent),
+         (long long)(record.received[PATH_TCP] - end->tcp_received));
+}
+
+bool has_shifted(const struct end *end)
+{
+    const struct record record = record_of(end);
+
+    return record.sending_on == options.carrier && record.receiving_on == options.carrier;
+}
+
+/* Leaves the processors to the meeting once the connection counts as busy. */
+static void pace(const struct end *end, unsigned round, int64_t since)
+{
+    if (now_ms() - since > patience_ms())
+        fail_with_record(end, "no shift");
+    if (round > BRISK_ROUNDS)
+        nap_ms((int)min_size((round - BRISK_ROUNDS) / 4, 20));
+}
+
+static void end_warm_up(struct end *end)
+{
+    const struct record record = record_of(end);
+
+    end->tcp_sent = record.sent[PATH_TCP];
+    end->tcp_received = record.received[PATH_TCP];
+    expect_link(end, 0);
+}
+
+void warm_up(struct pair pair)
+{
+    const int64_t since = now_ms();
+
+    for (unsigned round = 0; !has_shifted(pair.near) || !has_shifted(pair.far); round++) {
+        exchange(pair);
+        pace(pair.near, round, since);
+    }
+    exchange(pair);
+    end_warm_up(pair.near);
+    end_warm_up(pair.far);
+}
+
+/* The follower reads `warm` between a round's two messages, while the leader cannot change it. */
+void warm_up_leading(struct end *end, size_t unused)
+{
+    const int64_t since = now_ms();
+
+    (void)unused;
+    end->warm = false;
+    for (unsigned round = 0; !end->warm; round++) {
+        end->warm = other_end(end)->shifted && has_shifted(end);
+        put(end, WARM_UP_SIZE);
+        get(end, WARM_UP_SIZE);
+        pace(end, round, since);
+    }
+    end_warm_up(end);
+}
+
+void warm_up_following(struct end *end, size_t unused)
+{
+    (void)unused;
+    for (bool last = false; !last;) {
+        get(end, WARM_UP_SIZE);
+        last = other_end(end)->warm;
+        end->shifted = has_shifted(end);
+        put(end, WARM_UP_SIZE);
+    }
+    end_warm_up(end);
+}
+
+void expect_link(struct end *end, size_t unused)
+{
+    const struct record record = record_of(end);
+
+    (void)unused;
+    if (record.carrier != options.carrier)
+        fail_with_record(end, "wrong carrier");
+    if (on_link() && record.reason != REASON_NONE)
+        fail_with_record(end, "unexpected hand-back");
+    if (on_link() &&
+        (record.sent[PATH_TCP] != end->tcp_sent || record.received[PATH_TCP] != end->tcp_received))
+        fail_with_record(end, "payload went by TCP");
+}
+
+void settle(struct end *end, size_t unused)
+{
+    if (!end->settled)
+        expect_link(end, unused);
+    end->settled = true;
+}
+
+void settle_all(void)
+{
+    for (struct end *end = stage->ends; end < stage->ends + stage->end_count; end++) {
+        if (end->settled)
+            continue;
+        if (end->actor >= 0)
+            tell(&stage->actors[end->actor], settle, 0);
+        else
+            settle(end, 0);
+    }
+}
+
+static void expect_outcome(struct end *end, enum carrier carrier, size_t reason)
+{
+    const int64_t since = now_ms();
+
+    while (on_link() && record_of(end).reason != reason) {
+        if (now_ms() - since > patience_ms())
+            fail_with_record(end, word_for(reason));
+        nap_ms(1);
+    }
+    if (record_of(end).carrier != carrier)
+        fail_with_record(end, "wrong carrier");
+    end->settled = other_end(end)->settled = true;
+}
+
+void expect_hand_back(struct end *end, size_t reason)
+{
+    expect_outcome(end, options.carrier, reason);
+}
+
+void expect_tcp(struct end *end, size_t reason)
+{
+    expect_outcome(end, CARRIER_TCP, reason);
+}
+
+void close_end(struct end *end, size_t unused)
+{
+    settle(end, unused);
+    MUST(close(end->fd));
+}

@@ -1,0 +1,105 @@
+/* Makes connections, and sets their options. */
+#define IN_HARNESS
+#include "tests/conformance/harness/stage.h"
+
+#include <fcntl.h>
+#include <netinet/tcp.h>
+#include <unistd.h>
+
+struct pair new_pair(void)
+{
+    const unsigned index = (stage->end_count += 2) - 2;
+    struct end *ends = &stage->ends[index];
+
+    CHECK(index < STAGE_ENDS);
+    for (unsigned i = 0; i < 2; i++) {
+        ends[i].fd = -1;
+        ends[i].actor = -1;
+        ends[i].sent = ends[1 - i].received = (index + i) * UINT64_C(7919);
+    }
+    return (struct pair){&ends[0], &ends[1]};
+}
+
+struct end *other_end(const struct end *end)
+{
+    return &stage->ends[(end - stage->ends) ^ 1];
+}
+
+int new_socket(int flags)
+{
+    return MUST(socket(options.address.any.sa_family, SOCK_STREAM | flags, 0));
+}
+
+int listen_at(union endpoint *address)
+{
+    const int listener = MUST(socket(address->any.sa_family, SOCK_STREAM, 0));
+    socklen_t length = sizeof(*address);
+
+    MUST(bind(listener, &address->any, length));
+    MUST(listen(listener, 128));
+    MUST(getsockname(listener, &address->any, &length));
+    return listener;
+}
+
+void connect_to(int fd, const union endpoint *address)
+{
+    MUST(connect(fd, &address->any, sizeof(*address)));
+    set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1);
+}
+
+struct pair cold_pair(void)
+{
+    const struct pair pair = new_pair();
+    struct end *client = stage->swaps_roles ? pair.far : pair.near;
+    struct end *server = other_end(client);
+    union endpoint address = options.address;
+    const int listener = listen_at(&address);
+
+    client->fd = new_socket(0);
+    connect_to(client->fd, &address);
+    server->fd = MUST(accept(listener, NULL, NULL));
+    set_option(server->fd, IPPROTO_TCP, TCP_NODELAY, 1);
+    MUST(close(listener));
+    return pair;
+}
+
+struct pair warm_pair(void)
+{
+    const struct pair pair = cold_pair();
+
+    warm_up(pair);
+    return pair;
+}
+
+void set_option(int fd, int level, int name, int value)
+{
+    MUST(setsockopt(fd, level, name, &value, sizeof(value)));
+}
+
+int get_option(int fd, int level, int name)
+{
+    int value = -1;
+    socklen_t length = sizeof(value);
+
+    MUST(getsockopt(fd, level, name, &value, &length));
+    return value;
+}
+
+void set_blocking(const struct end *end, bool blocking)
+{
+    MUST(fcntl(end->fd, F_SETFL, blocking ? 0 : O_NONBLOCK));
+}
+
+void set_timeout(const struct end *end, int name, int milliseconds)
+{
+    const struct timeval time = {milliseconds / 1000, milliseconds % 1000 * 1000L};
+
+    MUST(setsockopt(end->fd, SOL_SOCKET, name, &time, sizeof(time)));
+}
+
+void set_linger(const struct end *end, int seconds)
+{
+    const struct linger linger = {1, seconds};
+
+    MUST(setsockopt(end->fd, SOL_SOCKET, SO_LINGER, &linger, sizeof(linger)));
+}

@@ -1,0 +1,220 @@
+/* Running out of descriptors, memory and locked memory. */
+#include "tests/conformance/conformance.h"
+
+#include <linux/capability.h>
+
+#define SHORT_MEETINGS "SHUNT_MEET_TIMEOUT_MS=2000"
+
+static void limit(int resource, rlim_t value)
+{
+    const struct rlimit both = {value, value};
+
+    MUST(setrlimit(resource, &both));
+}
+
+STEP(use_up_descriptors)
+{
+    int last = -1;
+
+    limit(RLIMIT_NOFILE, 100);
+    for (int fd; (fd = open("/dev/null", O_RDONLY)) >= 0;)
+        last = fd;
+    EQUAL(errno, EMFILE);
+    for (size_t i = 0; i < argument; i++)
+        close(last - (int)i);
+}
+
+STEP(use_up_memory)
+{
+    FILE *sizes = fopen("/proc/self/statm", "r");
+    char line[128];
+
+    CHECK(sizes && fgets(line, sizeof(line), sizes));
+    (void)fclose(sizes);
+    limit(RLIMIT_AS, strtoul(line, NULL, 10) * getpagesize() + argument);
+}
+
+STEP(use_up_locked_memory)
+{
+    struct __user_cap_header_struct header = {_LINUX_CAPABILITY_VERSION_3, 0};
+    struct __user_cap_data_struct none[2] = {0};
+
+    MUST(syscall(SYS_capset, &header, none));
+    limit(RLIMIT_MEMLOCK, 0);
+}
+
+/* Leaves in its argument whether the end has shifted or has a reason to stay. */
+STEP(see_if_decided)
+{
+    const struct record record = record_of(end);
+
+    this_actor()->argument =
+        has_shifted(end) || (record.reason != REASON_NONE && record.reason != REASON_SHORT);
+}
+
+static void converse_until_decided(struct cast c)
+{
+    for (int round = 0; round < 20; round++)
+        converse(c.near, c.far);
+    AWAIT((converse(c.near, c.far), tell(c.near, see_if_decided, 0), c.near->argument));
+}
+
+static void stay_on_tcp(step_function *shortage, size_t argument, enum reason reason)
+{
+    const struct cast c = cold_cast();
+
+    tell(c.near, shortage, argument);
+    converse_until_decided(c);
+    tell(c.near, expect_tcp, reason);
+    tell(c.near, shut, SHUT_WR);
+    tell(c.far, get_eof, 0);
+}
+
+CASE_WITH(no_descriptors, PROCESSES | LIMITS, SHORT_MEETINGS)
+{
+    stay_on_tcp(use_up_descriptors, 0, REASON_RESOURCES);
+}
+
+CASE_WITH(no_memory, PROCESSES | LIMITS, SHORT_MEETINGS)
+{
+    stay_on_tcp(use_up_memory, 32 * KIB, REASON_RESOURCES);
+}
+
+CASE(no_locked_memory, PROCESSES | RDMA_ONLY)
+{
+    stay_on_tcp(use_up_locked_memory, 0, REASON_MEMLOCK);
+}
+
+/* Each amount makes a different step of the meeting fail, or none. */
+static void sweep(step_function *shortage, size_t first, size_t step, size_t last)
+{
+    for (size_t spare = first; spare <= last; spare += step) {
+        const struct cast c = cold_cast();
+
+        trying("%zu to spare", spare);
+        tell(c.near, shortage, spare);
+        converse_until_decided(c);
+        end_of(c.near)->settled = end_of(c.far)->settled = true;
+        converse(c.near, c.far);
+        leave(c.near);
+        tell(c.far, get_eof, 0);
+        leave(c.far);
+    }
+}
+
+CASE_WITH(few_descriptors, PROCESSES | LIMITS | SLOW, "SHUNT_MEET_TIMEOUT_MS=300")
+{
+    sweep(use_up_descriptors, 1, 1, 10);
+}
+
+CASE_WITH(little_memory, PROCESSES | LIMITS | SLOW, "SHUNT_MEET_TIMEOUT_MS=300")
+{
+    sweep(use_up_memory, 128 * KIB, 400 * KIB, 4 * MIB);
+}
+
+STEP(wait_every_way_without_descriptors)
+{
+    const int set = set_with(end->fd, EPOLLIN);
+
+    use_up_descriptors(end, 0);
+    EQUAL(next_events(set, end), EPOLLIN);
+    get_unread(end);
+    CHECK(is_quiet(set));
+    EACH (waiter, waiters)
+        if (waiter->name[0] != 'e')
+            EQUAL(waiter->call(end->fd, POLLIN, 1, NULL), 0);
+}
+
+CASE(link_needs_no_more_descriptors, PROCESSES | LIMITS)
+{
+    const struct cast c = loaded_cast();
+
+    tell(c.near, wait_every_way_without_descriptors, 0);
+    begin(c.near, get, 10);
+    await_asleep(c.near);
+    tell(c.far, put, 10);
+    finish(c.near);
+    tell(c.far, get_unread, 0);
+    tell(c.near, put, 10);
+    tell(c.near, settle, 0);
+    tell(c.far, settle, 0);
+    leave(c.near);
+    tell(c.far, get_eof, 0);
+}
+
+STEP(escape)
+{
+    set_option(end->fd, SOL_SOCKET, SO_TIMESTAMP, 1);
+}
+
+CASE(hand_back_needs_no_more_descriptors, PROCESSES | LIMITS)
+{
+    const struct cast c = loaded_cast();
+
+    tell(c.near, use_up_descriptors, 0);
+    tell(c.far, use_up_descriptors, 0);
+    tell(c.near, escape, 0);
+    converse(c.near, c.far);
+    tell(c.far, expect_hand_back, REASON_ESCAPE);
+}
+
+#define FEW_DESCRIPTORS 200
+
+/* Leaves the number of free descriptors in its argument. */
+STEP(lower_the_limit)
+{
+    struct rlimit both;
+
+    MUST(getrlimit(RLIMIT_NOFILE, &both));
+    both.rlim_cur = FEW_DESCRIPTORS;
+    MUST(setrlimit(RLIMIT_NOFILE, &both));
+    this_actor()->argument = 0;
+    for (int fd = 0; fd < FEW_DESCRIPTORS; fd++)
+        this_actor()->argument += fcntl(fd, F_GETFD) < 0;
+}
+
+STEP(open_sockets_up_to_the_limit)
+{
+    int opened = 0;
+
+    while (socket(AF_INET, SOCK_STREAM, 0) >= 0)
+        opened++;
+    EQUAL(errno, EMFILE);
+    EQUAL(opened, argument);
+}
+
+CASE(program_gets_every_descriptor_of_its_limit, PROCESSES | LIMITS)
+{
+    const struct cast c = cold_cast();
+
+    tell(c.near, lower_the_limit, 0);
+
+    const size_t free_before_the_link = c.near->argument;
+
+    warm_up_cast(c);
+    load_cast(c);
+    tell(c.near, settle, 0);
+    tell(c.far, settle, 0);
+    tell(c.near, open_sockets_up_to_the_limit, free_before_the_link);
+    converse(c.near, c.far);
+}
+
+STEP(expect_no_zero_copy)
+{
+    EQUAL(record_of(end).received[PATH_ZCOPY], 0);
+}
+
+CASE(large_sends_are_copied_without_locked_memory, PROCESSES | RDMA_ONLY)
+{
+    const struct cast c = warm_cast();
+
+    tell(c.near, use_up_locked_memory, 0);
+    for (int round = 0; round < 2; round++) {
+        struct actor *reader = round ? c.near : c.far;
+
+        begin(reader, get, 2 * MIB);
+        tell(round ? c.far : c.near, put, 2 * MIB);
+        finish(reader);
+        tell(reader, expect_no_zero_copy, 0);
+    }
+}

@@ -1,0 +1,245 @@
+/* Processes that exit, die or stop. */
+#include "tests/conformance/conformance.h"
+
+#define LAST_WRITE (3 * MIB + 1)
+
+/* Far longer than the time limit, so a call that waits for the peer fails the case. */
+#define NO_DEADLINE "SHUNT_HANDBACK_TIMEOUT_MS=600000"
+
+STEP(write_and_exit)
+{
+    put(end, LAST_WRITE);
+    settle(end);
+    exit(0);
+}
+
+STEP(write_and_exit_at_once)
+{
+    put(end, LAST_WRITE);
+    settle(end);
+    _exit(0);
+}
+
+STEP(write_bytes_and_exit_quickly)
+{
+    put(end, LAST_WRITE - 1000);
+    settle(end);
+    for (int i = 0; i < 1000; i++)
+        put(end, 1);
+    quick_exit(0);
+}
+
+static ssize_t write_last(struct end *end, size_t size)
+{
+    put(end, size);
+    settle(end);
+    return 0;
+}
+
+/* The process must end with the last of the program's own threads. */
+STEP(leave_the_write_to_a_thread)
+{
+    start_call(write_last, end, LAST_WRITE);
+    pthread_exit(NULL);
+}
+
+static void expect_last_write(step_function *step)
+{
+    const struct cast c = warm_cast();
+
+    begin(c.far, get, LAST_WRITE);
+    leave_by(c.near, step);
+    finish(c.far);
+    tell(c.far, get_eof, 0);
+}
+
+CASE(exit_after_the_last_write, PROCESSES)
+{
+    expect_last_write(write_and_exit);
+}
+
+CASE(immediate_exit_after_the_last_write, PROCESSES)
+{
+    expect_last_write(write_and_exit_at_once);
+}
+
+CASE(quick_exit_after_small_writes, PROCESSES)
+{
+    expect_last_write(write_bytes_and_exit_quickly);
+}
+
+CASE(main_thread_exits_first, PROCESSES | LIMITS)
+{
+    expect_last_write(leave_the_write_to_a_thread);
+}
+
+CASE_WITH(exit_does_not_wait_for_the_reader, PROCESSES, NO_DEADLINE)
+{
+    const struct cast c = warm_cast();
+
+    tell(c.near, fill, 0);
+    tell(c.near, settle, 0);
+    leave(c.near);
+    tell(c.far, get_eof, 0);
+}
+
+STEP(expect_reset)
+{
+    FAILS(read_once(end, 1), ECONNRESET);
+}
+
+CASE(exit_with_unread_bytes_resets, PROCESSES)
+{
+    const struct cast c = loaded_cast();
+
+    tell(c.far, get_unread, 0);
+    tell(c.near, settle, 0);
+    leave(c.near);
+    tell(c.far, expect_reset, 0);
+}
+
+/* A clean end comes only after every byte. The argument says whether a reset may come instead. */
+STEP(read_to_the_bitter_end)
+{
+    ssize_t got;
+
+    while ((got = read_once(end, MIB)) > 0)
+        continue;
+    if (got == 0)
+        CHECK((int64_t)unread(end) <= 0);
+    else
+        CHECK(argument && errno == ECONNRESET);
+}
+
+static struct cast settled_cast(void)
+{
+    const struct cast c = warm_cast();
+
+    tell(c.near, settle, 0);
+    tell(c.far, settle, 0);
+    return c;
+}
+
+CASE(killed_writer, PROCESSES)
+{
+    const struct cast c = settled_cast();
+
+    tell(c.near, put, 40000);
+    kill_actor(c.near, SIGKILL);
+    tell(c.far, read_to_the_bitter_end, options.carrier == CARRIER_RDMA);
+}
+
+CASE(killed_writer_wakes_the_reader, PROCESSES)
+{
+    const struct cast c = settled_cast();
+
+    begin(c.far, read_to_the_bitter_end, options.carrier == CARRIER_RDMA);
+    await_asleep(c.far);
+    kill_actor(c.near, SIGTERM);
+    finish(c.far);
+}
+
+CASE(writer_killed_in_a_large_write, PROCESSES)
+{
+    const struct cast c = settled_cast();
+
+    begin(c.near, put, FLOOD);
+    tell(c.far, get, MIB);
+    kill_actor(c.near, SIGKILL);
+    tell(c.far, read_to_the_bitter_end, options.carrier == CARRIER_RDMA);
+}
+
+STEP(write_until_refused)
+{
+    while (write_once(end, argument) > 0)
+        continue;
+    CHECK(errno == ECONNRESET || errno == EPIPE);
+}
+
+CASE(killed_reader_stops_the_writer, PROCESSES)
+{
+    static const size_t sizes[] = {100, 4 * MIB};
+
+    for (size_t i = 0; i < COUNT_OF(sizes); i++) {
+        const struct cast c = settled_cast();
+
+        begin(c.near, write_until_refused, sizes[i]);
+        tell(c.far, get, 10 * sizes[i] / 7);
+        kill_actor(c.far, SIGKILL);
+        finish(c.near);
+    }
+}
+
+/* The kernel resets a connection whose reader dies with bytes unread. */
+CASE(killed_reader_with_unread_bytes_is_no_clean_end, PROCESSES)
+{
+    const struct cast c = settled_cast();
+
+    tell(c.near, put, 1000);
+    tell(c.far, await_unread, 0);
+    kill_actor(c.far, SIGKILL);
+    tell(c.near, expect_reset, 0);
+}
+
+CASE_WITH(close_and_exit_after_the_peer_was_killed, PROCESSES, NO_DEADLINE)
+{
+    const struct cast c = settled_cast();
+
+    tell(c.near, fill, 0);
+    kill_actor(c.far, SIGKILL);
+    tell(c.near, close_copy, 0);
+    leave(c.near);
+}
+
+CASE_WITH(close_and_exit_with_the_peer_stopped, PROCESSES, NO_DEADLINE)
+{
+    const struct cast c = settled_cast();
+
+    stop_actor(c.far);
+    tell(c.near, put, 20000);
+    tell(c.near, close_copy, 0);
+    leave(c.near);
+    continue_actor(c.far);
+    tell(c.far, get_eof, 0);
+}
+
+CASE(stopped_reader_gets_a_large_write_later, PROCESSES)
+{
+    const struct cast c = warm_cast();
+
+    stop_actor(c.far);
+    begin(c.near, put, FLOOD / 2);
+    await_asleep(c.near);
+    nap_ms(200);
+    continue_actor(c.far);
+    tell(c.far, get, FLOOD / 2);
+    finish(c.near);
+}
+
+CASE_WITH(exec_with_the_peer_stopped, PROCESSES, "SHUNT_HANDBACK_TIMEOUT_MS=300")
+{
+    const struct cast c = settled_cast();
+
+    tell(c.far, put, 20000);
+    tell(c.near, await_unread, 0);
+    stop_actor(c.far);
+    tell(c.near, exec_self, 0);
+    continue_actor(c.far);
+    begin(c.near, read_to_the_bitter_end, on_link());
+    tell(c.far, close_copy, 0);
+    finish(c.near);
+}
+
+CASE(child_outlives_a_killed_owner, PROCESSES)
+{
+    const struct cast c = settled_cast();
+
+    tell(c.far, put, 20000);
+    tell(c.near, await_unread, 0);
+
+    struct actor *child = forked(c.near);
+
+    kill_actor(c.near, SIGKILL);
+    tell(c.far, close_copy, 0);
+    tell(child, read_to_the_bitter_end, on_link());
+}

@@ -1,0 +1,269 @@
+/* Signals that arrive during a call, whether it sleeps or spins. */
+#include "tests/conformance/conformance.h"
+
+/* A spin that is far longer than await_blocked() waits for, so the signal lands inside it. */
+#define LONG_SPIN "SHUNT_SPIN_US=1000000"
+
+/* A waiter spins only while spinning has been paying off. */
+static void make_spinning_pay(struct pair p)
+{
+    struct call *peer = start_call(echo, p.far, 10);
+
+    for (int i = 0; i < 10; i++) {
+        put(p.near, 1);
+        get(p.near, 1);
+    }
+    join_call(peer);
+}
+
+static void interrupt_readers(size_t stride)
+{
+    const struct pair p = warm_pair();
+
+    handle(SIGUSR1, count_signal, 0);
+    EACH (reader, readers) {
+        if ((reader - readers) % stride)
+            continue;
+        make_spinning_pay(p);
+
+        struct call *call = blocked_call(read_by, p.near, reader - readers);
+
+        interrupt(call);
+        FAILS(join_call(call), EINTR);
+    }
+}
+
+static void restart_readers(size_t stride)
+{
+    const struct pair p = warm_pair();
+
+    handle(SIGUSR1, count_signal, SA_RESTART);
+    EACH (reader, readers) {
+        if ((reader - readers) % stride)
+            continue;
+        make_spinning_pay(p);
+
+        struct call *call = blocked_call(read_by, p.near, reader - readers);
+
+        interrupt(call);
+        await_blocked(call);
+        put(p.far, 1);
+        EQUAL(join_call(call), 1);
+    }
+}
+
+static void interrupt_waiters(size_t stride)
+{
+    const struct pair p = warm_pair();
+
+    handle(SIGUSR1, count_signal, SA_RESTART);
+    EACH (waiter, waiters) {
+        if ((waiter - waiters) % stride)
+            continue;
+        make_spinning_pay(p);
+
+        struct call *call = blocked_call(await_input_by, p.near, waiter - waiters);
+
+        interrupt(call);
+        FAILS(join_call(call), EINTR);
+    }
+}
+
+CASE(every_reader_is_interrupted, SIGNALS)
+{
+    interrupt_readers(1);
+}
+
+CASE(every_reader_restarts, SIGNALS)
+{
+    restart_readers(1);
+}
+
+CASE(no_waiter_restarts, SIGNALS)
+{
+    interrupt_waiters(1);
+}
+
+CASE_WITH(spinning_reader_is_interrupted, SIGNALS, LONG_SPIN)
+{
+    interrupt_readers(9);
+}
+
+CASE_WITH(spinning_reader_restarts, SIGNALS, LONG_SPIN)
+{
+    restart_readers(9);
+}
+
+CASE_WITH(spinning_waiter_is_interrupted, SIGNALS, LONG_SPIN)
+{
+    interrupt_waiters(2);
+}
+
+CASE(writer_is_interrupted_or_restarts, SIGNALS)
+{
+    const struct pair p = warm_pair();
+
+    fill(p.near);
+    handle(SIGUSR1, count_signal, 0);
+
+    struct call *call = blocked_call(write_once, p.near, MIB);
+
+    interrupt(call);
+    FAILS(join_call(call), EINTR);
+    handle(SIGUSR1, count_signal, SA_RESTART);
+    call = blocked_call(write_once, p.near, 10);
+    interrupt(call);
+    await_blocked(call);
+    get_unread(p.far);
+    EQUAL(join_call(call), 10);
+    get_unread(p.far);
+}
+
+CASE(large_write_returns_what_it_had_sent, SIGNALS)
+{
+    const struct pair p = warm_pair();
+    struct call *call = start_call(write_once, p.near, FLOOD);
+    const uint64_t start = p.far->received;
+
+    handle(SIGUSR1, count_signal, SA_RESTART);
+    get(p.far, MIB);
+    await_blocked(call);
+    interrupt(call);
+
+    const ssize_t written = join_call(call);
+
+    CHECK(written >= (ssize_t)MIB && written < (ssize_t)FLOOD);
+    shut(p.near, SHUT_WR);
+    get_eof(p.far);
+    EQUAL(p.far->received - start, written);
+}
+
+CASE(waitall_returns_what_it_had, SIGNALS)
+{
+    const struct pair p = warm_pair();
+
+    handle(SIGUSR1, count_signal, SA_RESTART);
+    deliver(p.far, 10);
+
+    struct call *call = blocked_call(wait_all, p.near, 20);
+
+    interrupt(call);
+    EQUAL(join_call(call), 10);
+}
+
+CASE(timeout_forbids_a_restart, SIGNALS)
+{
+    const struct pair p = warm_pair();
+
+    handle(SIGUSR1, count_signal, SA_RESTART);
+    set_timeout(p.near, SO_RCVTIMEO, 1000000);
+
+    struct call *call = blocked_call(read_once, p.near, 1);
+
+    interrupt(call);
+    FAILS(join_call(call), EINTR);
+}
+
+CASE(signal_restarts_and_siginterrupt_undoes_it, SIGNALS)
+{
+    const struct pair p = warm_pair();
+    struct call *call = blocked_call(read_once, p.near, 1);
+
+    CHECK(signal(SIGUSR1, count_signal) == SIG_DFL);
+    interrupt(call);
+    await_blocked(call);
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
+    MUST(siginterrupt(SIGUSR1, 1));
+#pragma GCC diagnostic pop
+    interrupt(call);
+    FAILS(join_call(call), EINTR);
+}
+
+CASE(ignored_signals_and_other_threads_do_not_interrupt, SIGNALS)
+{
+    const struct pair p = warm_pair();
+    struct call *call = blocked_call(read_once, p.near, 1);
+
+    handle(SIGUSR1, count_signal, 0);
+    handle(SIGUSR2, SIG_IGN, 0);
+    EQUAL(pthread_kill(call->thread, SIGUSR2), 0);
+    EQUAL(pthread_kill(call->thread, SIGCHLD), 0);
+    MUST(raise(SIGUSR1));
+    await_blocked(call);
+    put(p.far, 1);
+    EQUAL(join_call(call), 1);
+}
+
+CASE(mask_lets_a_pending_signal_in, SIGNALS)
+{
+    const struct pair p = warm_pair();
+    const sigset_t open = block_sigusr1();
+
+    handle(SIGUSR1, count_signal, SA_RESTART);
+    EACH (waiter, waiters) {
+        if (!waiter->takes_mask)
+            continue;
+        handled = 0;
+        MUST(kill(getpid(), SIGUSR1));
+        EQUAL(waiter->call(p.near->fd, POLLIN, 1, NULL), 0);
+        EQUAL(waiter->call(p.near->fd, POLLOUT, -1, &open), 1);
+        EQUAL(handled, 0);
+        FAILS(waiter->call(p.near->fd, POLLIN, -1, &open), EINTR);
+        EQUAL(handled, 1);
+    }
+}
+
+CASE(mask_with_no_timeout, SIGNALS)
+{
+    const struct pair p = warm_pair();
+    const sigset_t open = block_sigusr1();
+
+    handle(SIGUSR1, count_signal, 0);
+    EACH (waiter, waiters) {
+        if (!waiter->takes_mask)
+            continue;
+        MUST(raise(SIGUSR1));
+        EQUAL(waiter->call(p.near->fd, POLLIN, 0, &open), waiter->name[0] == 'e' ? 0 : -1);
+    }
+}
+
+static ssize_t await_input_masked(struct end *end, size_t waiter)
+{
+    sigset_t all;
+
+    sigfillset(&all);
+    return waiters[waiter].call(end->fd, POLLIN, -1, &all);
+}
+
+static void hold_signals_back(void)
+{
+    const struct pair p = warm_pair();
+
+    handle(SIGUSR1, count_signal, 0);
+    EACH (waiter, waiters) {
+        if (!waiter->takes_mask)
+            continue;
+        handled = 0;
+
+        struct call *call = blocked_call(await_input_masked, p.near, waiter - waiters);
+
+        EQUAL(pthread_kill(call->thread, SIGUSR1), 0);
+        nap_ms(QUIET_MS);
+        EQUAL(handled, 0);
+        put(p.far, 1);
+        EQUAL(join_call(call), 1);
+        EQUAL(handled, 1);
+        get(p.near, 1);
+    }
+}
+
+CASE(mask_holds_a_signal_back, SIGNALS)
+{
+    hold_signals_back();
+}
+
+CASE_WITH(mask_holds_a_signal_back_in_a_spin, SIGNALS, LONG_SPIN)
+{
+    hold_signals_back();
+}
