@@ -96,7 +96,9 @@ void configuration_add_rule(struct configuration *configuration, const struct ru
     const size_t count = configuration->rule_count;
 
     if (count == MAX_RULES) {
-        configuration_problem(configuration, rule->place, "more than %d rules", MAX_RULES);
+        if (!configuration->has_too_many_rules)
+            configuration_problem(configuration, rule->place, "more than %d rules", MAX_RULES);
+        configuration->has_too_many_rules = true;
         return;
     }
     if ((count & (count - 1)) == 0) {

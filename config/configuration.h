@@ -15,6 +15,7 @@ struct configuration {
     struct place origins[SETTING_COUNT]; /* `file` is NULL for a default */
     struct rule *rules;
     size_t rule_count;
+    bool has_too_many_rules;
     const char *file; /* the libconfig file that was read, if any */
     unsigned problems;
     /* Gets each problem as one line of printable text, without a newline. */

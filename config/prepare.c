@@ -44,6 +44,7 @@ struct scanner {
     struct bracket *bracket; /* the innermost; the first stands for the file itself */
     char last;               /* the last token's first character; a quote for any value */
     size_t last_at;
+    struct place assignment; /* of the last = */
 };
 
 static bool fail(const struct scanner *scanner, const char *cause)
@@ -242,8 +243,16 @@ static bool scan_other(struct scanner *scanner, char c)
     if ((unsigned char)c <= ' ' || (unsigned char)c >= 0x7f || c == '\\' || c == '@')
         return configuration_problem(scanner->configuration, scanner->source->place,
                                      "unexpected character (byte 0x%02x)", (unsigned char)c);
-    if ((c == '=' || c == ':') && ++scanner->bracket->settings > MAX_GROUP_SIZE)
-        return fail(scanner, "too many settings");
+    /* Without a value, a setting takes the next one's name for it. */
+    if ((c == '=' && scanner->last == '"' && !in_list(scanner)) ||
+        (c == ';' && scanner->last == '='))
+        return configuration_problem(scanner->configuration, scanner->assignment,
+                                     "a value is missing after the '='");
+    if (c == '=' || c == ':') {
+        scanner->assignment = scanner->source->place;
+        if (++scanner->bracket->settings > MAX_GROUP_SIZE)
+            return fail(scanner, "too many settings");
+    }
     pass(scanner, 1);
     return true;
 }

@@ -25,7 +25,7 @@ static const char *read_all(int fd, struct text_file *file)
         return S_ISDIR(status.st_mode) ? "it is a directory" : "it is not a regular file";
     if (status.st_size > (off_t)MAX_CONFIG_BYTES)
         return "it is larger than 1 MiB";
-    file->text = malloc((size_t)status.st_size + 1);
+    file->text = calloc((size_t)status.st_size + 1, 1);
     if (!file->text)
         return "out of memory";
     while (file->size < (size_t)status.st_size) {
@@ -38,7 +38,6 @@ static const char *read_all(int fd, struct text_file *file)
             return strerrordesc_np(errno);
         file->size += got > 0 ? (size_t)got : 0;
     }
-    file->text[file->size] = '\0';
     return NULL;
 }
 
@@ -63,7 +62,7 @@ static const char *decode_utf16(struct text_file *file, size_t *length)
 {
     const uint8_t *const bytes = (const uint8_t *)file->text;
     const bool big_endian = bytes[0] == 0xfe;
-    char *const text = malloc(file->size / 2 * 3 + 1);
+    char *const text = calloc(file->size / 2 * 3 + 1, 1);
     char *out = text;
 
     if (!text)
@@ -77,7 +76,6 @@ static const char *decode_utf16(struct text_file *file, size_t *length)
         }
         out = put_utf8(out, code);
     }
-    *out = '\0';
     free(file->text);
     file->text = text;
     *length = (size_t)(out - text);
