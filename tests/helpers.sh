@@ -67,7 +67,11 @@ stop_all() {
 
 # pause SECONDS: sleep(1) without the process.
 pause() {
-    [[ -n ${never_ready:-} ]] || exec {never_ready}<> <(:)
+    # A here-string is a pipe, and unlike a process substitution it leaves $! alone.
+    if [[ -z ${never_ready:-} ]]; then
+        exec {never_ready}<>/proc/self/fd/0
+        read -ru "$never_ready"
+    fi <<<''
     read -rt "$1" -u "$never_ready" || true
 }
 
