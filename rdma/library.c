@@ -104,7 +104,8 @@ bool library_move_fd(int *fd)
     if (low < 0 || own_fd_is(low))
         return true;
 
-    const int high = own_fd_copy(low);
+    /* The library's number must stay good if there is no room. */
+    const int high = own_fd_adopt(REAL(fcntl)(low, F_DUPFD_CLOEXEC, 0));
 
     if (high < 0)
         return false;

@@ -1,0 +1,46 @@
+/* A forked child and its parent's links. It needs the kernel's devices, not the simulated card. */
+#include "sdp/sdp.h"
+#include "tests/link/fixture.h"
+
+#include <sys/wait.h>
+#include <unistd.h>
+
+static bool child_makes_a_link(void)
+{
+    static struct end c, d;
+    char line[256];
+    size_t mappings = 0;
+
+    service_after_fork();
+    sdp_meeting.after_fork();
+    service_resume();
+
+    FILE *const maps = fopen("/proc/self/maps", "r");
+
+    while (maps && fgets(line, sizeof line, maps))
+        mappings += strstr(line, "/dev/infiniband/") != NULL;
+    if (maps)
+        fclose(maps);
+    ends_describe(&c, &d);
+    return mappings == 0 && ends_meet(&c, &d) && send_some(&c, 9) == 9 &&
+           take_exactly(&d, 9, LINK_CONSUME);
+}
+
+static void a_child_makes_links_of_its_own(void)
+{
+    int status = -1;
+
+    open_link();
+    service_pause();
+
+    const pid_t child = fork();
+
+    if (child == 0)
+        _exit(child_makes_a_link() ? 0 : 1);
+    service_resume();
+    CU_ASSERT(waitpid(child, &status, 0) == child && status == 0);
+    CU_ASSERT(send_some(&a, 100) == 100 && take_exactly(&b, 100, LINK_CONSUME));
+    close_sound_link();
+}
+
+UNIT_MAIN(TEST(a_child_makes_links_of_its_own))
