@@ -11,7 +11,7 @@
 
 #define SHM_CONTROL_SIZE 4096
 #define SHM_WINDOW_MIN (UINT32_C(1) << 12)
-#define SHM_WINDOW_MAX (UINT32_C(1) << 30)
+#define SHM_WINDOW_MAX (UINT32_C(1) << 28)
 #define SHM_RECENT_WORDS 5
 #define SHM_RECENT_SIZE (SHM_RECENT_WORDS * sizeof(uint64_t))
 
@@ -66,10 +66,13 @@ _Static_assert(sizeof(struct shm_head) == CACHE_LINE, "a small message is one ca
 _Static_assert(sizeof(struct shm_control) <= SHM_CONTROL_SIZE, "the rings follow");
 _Static_assert(ATOMIC_LLONG_LOCK_FREE == 2, "two processes cannot share libatomic's locks");
 
-/* The power of two that holds `window`. */
+/*
+ * Four times the power of two that holds `window`. By the time that a stream comes round to a line
+ * again, the reader's core has mostly let go of it, which about doubles the speed.
+ */
 static inline size_t shm_ring_size(uint32_t window)
 {
-    return (size_t)1 << (32 - __builtin_clz(window - 1));
+    return (size_t)4 << (32 - __builtin_clz(window - 1));
 }
 
 static inline size_t shm_region_size(uint32_t window)

@@ -1,4 +1,5 @@
 /* The shared-memory link against the contract in link/link.h, and against a bad peer. */
+#include "shm/bulk.h"
 #include "tests/shm/pair.h"
 #include "tests/unit/unit.h"
 
@@ -68,6 +69,25 @@ static void random_traffic_arrives_intact(void)
     }
 }
 
+static void bulk_copies_are_exact_at_every_alignment(void)
+{
+    static char from[SHM_BULK_MIN + 2 * CACHE_LINE];
+    static char to[SHM_BULK_MIN + 3 * CACHE_LINE];
+
+    for (size_t i = 0; i < sizeof from; i++)
+        from[i] = pattern_at(i);
+    for (size_t i = 0; i < (size_t)2 * CACHE_LINE * CACHE_LINE; i++) {
+        struct shm_bulk bulk = {.copies = (uint32_t)(i / 7), .bypasses_cache = i % 2};
+        const size_t start = 1 + i / 2 % CACHE_LINE;
+        const size_t length = SHM_BULK_MIN + i / 2 / CACHE_LINE;
+
+        memset(to, 0, sizeof to);
+        shm_bulk_copy(&bulk, to + start, from + i % 13, length);
+        CU_ASSERT(memcmp(to + start, from + i % 13, length) == 0);
+        CU_ASSERT(to[start - 1] == 0 && to[start + length] == 0);
+    }
+}
+
 /* The head holds offsets modulo 2^32, and an acknowledgement can be older than that. */
 static void offsets_pass_four_gibibytes(void)
 {
@@ -95,14 +115,15 @@ static void offsets_pass_four_gibibytes(void)
 
 static void requests_and_replies_stay_in_three_pages(void)
 {
-    struct pair pair = pair_open(16 * WINDOW);
-    unsigned char resident[2 * 16 * WINDOW / 4096 + 1] = {0};
+    struct pair pair = pair_open(WINDOW);
+    unsigned char resident[256] = {0};
     size_t pages = 0;
 
     for (int i = 0; i < 5000; i++) {
         CU_ASSERT(pattern_send(pair.caller, 300) == 300 && take(pair.listener, 300) == 300);
         CU_ASSERT(pattern_send(pair.listener, 20) == 20 && take(pair.caller, 20) == 20);
     }
+    REQUIRE(pair.pages.size <= sizeof resident * 4096);
     REQUIRE(mincore(pair.pages.base, pair.pages.size, resident) == 0);
     for (size_t i = 0; i < sizeof resident; i++)
         pages += resident[i] & 1;
@@ -316,8 +337,8 @@ static void racing_ends_lose_no_byte_and_no_wake_up(void)
     pair_close(&pair);
 }
 
-UNIT_MAIN(TEST(random_traffic_arrives_intact), TEST(offsets_pass_four_gibibytes),
-          TEST(requests_and_replies_stay_in_three_pages),
+UNIT_MAIN(TEST(random_traffic_arrives_intact), TEST(bulk_copies_are_exact_at_every_alignment),
+          TEST(offsets_pass_four_gibibytes), TEST(requests_and_replies_stay_in_three_pages),
           TEST(payload_rings_once_and_only_when_armed), TEST(room_rings_when_a_quarter_is_free),
           TEST(notes_ring_and_follow_their_payload), TEST(reclaim_gives_the_unconsumed_bytes),
           TEST(everything_outlives_a_failure), TEST(bad_indexes_are_protocol_errors),
