@@ -1,0 +1,132 @@
+"""Runs programs on this machine, with or without Shunt."""
+
+import contextlib
+import os
+import re
+import signal
+import socket
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+import carrier
+from model import Failure
+
+ROOT, BUILD, TMP, UNPACKED, LIBSHUNT = (
+    Path(os.environ[name]) for name in ("ROOT", "BUILD", "TMP", "UNPACKED", "LIBSHUNT"))
+TOOLS = BUILD / "bench" / "tools"
+LOOPBACK = "127.0.0.1"
+PRELOAD = {"LD_PRELOAD": str(LIBSHUNT)}
+PATIENCE = 120
+
+
+def launch(command, variables=None, **options):
+    try:
+        return subprocess.Popen([str(word) for word in command], cwd=TMP, start_new_session=True,
+                                env={**os.environ, **(variables or {})}, text=True,
+                                **{"stdin": subprocess.DEVNULL, **options})
+    except OSError as error:
+        raise Failure(f"{command[0]}: {error.strerror}") from error
+
+
+def stop(process, how=signal.SIGTERM):
+    """Ends the process group that launch() made."""
+    for number in (how, signal.SIGKILL):
+        with contextlib.suppress(ProcessLookupError, subprocess.TimeoutExpired):
+            os.killpg(process.pid, number)
+            process.wait(10)
+
+
+def last_line(text):
+    return (text.strip().splitlines() or ["no output"])[-1]
+
+
+def run_together(commands, variables=None, seconds=0):
+    """Returns what each of them printed."""
+    processes = [launch(command, variables, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
+                 for command in commands]
+    try:
+        outputs = [process.communicate(timeout=seconds + PATIENCE)[0] for process in processes]
+    except subprocess.TimeoutExpired as error:
+        raise Failure(f"{commands[0][0]} did not finish") from error
+    finally:
+        for process in processes:
+            if process.returncode is None:
+                stop(process)
+    for process, output in zip(processes, outputs):
+        if process.returncode != 0:
+            raise Failure(f"{process.args[0]} ended with {process.returncode}: {last_line(output)}")
+    return outputs
+
+
+def run(command, variables=None, seconds=0):
+    return run_together([command], variables, seconds)[0]
+
+
+def busy_seconds():
+    """Of the whole machine, which includes the kernel's work in interrupts."""
+    ticks = [int(word) for word in Path("/proc/stat").read_text().split()[1:8]]
+    return (sum(ticks) - ticks[3] - ticks[4]) / os.sysconf("SC_CLK_TCK")
+
+
+class Load:
+    """One run of some clients: `outputs`, `cpu_seconds`, and what belongs in every sample.
+
+    With `path`, they run under Shunt, and that path must have carried their bytes.
+    """
+
+    def __init__(self, commands, path=None, seconds=0, variables=None):
+        with tempfile.NamedTemporaryFile("r", dir=TMP) as report:
+            shunt = {**PRELOAD, "SHUNT_REPORT": report.name} if path else {}
+            before = busy_seconds()
+            self.outputs = run_together(commands, {**shunt, **(variables or {})}, seconds)
+            self.cpu_seconds = busy_seconds() - before
+            self.output = self.outputs[0]
+            self.facts = {}
+            if path:
+                share = carrier.check(carrier.parse(report.read()), [path],
+                                      1 if path == "tcp" else 0.9)
+                self.facts["shifted"] = 0 if path == "tcp" else share
+
+    def sample(self, value, units, **more):
+        return {"value": value, "cpu_ns": self.cpu_seconds * 1e9 / max(units, 1), **self.facts,
+                **more}
+
+
+def fields(output):
+    return {name: float(value)
+            for name, value in re.findall(r"^(\w+)=(-?[\d.]+)\s*$", output, re.MULTILINE)}
+
+
+def find(pattern, output):
+    match = re.search(pattern, output, re.MULTILINE)
+    if not match:
+        raise Failure(f"unexpected output: {last_line(output)}")
+    return match
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind((LOOPBACK, 0))
+        return probe.getsockname()[1]
+
+
+def is_listening(port):
+    return f":{port:04X} 00000000:0000 0A " in Path("/proc/net/tcp").read_text()
+
+
+@contextlib.contextmanager
+def server(command, is_ready, shunted, stop_by=signal.SIGTERM):
+    with tempfile.TemporaryFile("w+", dir=TMP) as log:
+        process = launch(command, PRELOAD if shunted else None, stdout=log, stderr=log)
+        try:
+            deadline = time.monotonic() + PATIENCE
+            while not is_ready():
+                if process.poll() is not None or time.monotonic() > deadline:
+                    log.seek(0)
+                    raise Failure(f"{command[0]} did not start: {last_line(log.read())}")
+                time.sleep(0.005)
+            yield
+        finally:
+            stop(process, stop_by)

@@ -1,0 +1,167 @@
+"""Measures Shunt against its contenders, and writes a table, JSON and plots to $BUILD/bench/.
+
+A run replaces the sections that it measured in results.json, and keeps the others. The status is 1
+if a measurement failed or used the wrong carrier; a missed goal shows only in the table.
+"""
+
+import argparse
+import contextlib
+import json
+import os
+import platform
+import re
+import signal
+import sys
+import time
+from pathlib import Path
+
+import counts
+import hosts
+import local
+import plots
+import rdma
+import servers
+import sockets
+import tables
+from model import Failure, measure, progress
+
+ONE_HOST = {"netperf": sockets.headline, "harmless": sockets.harmless, "sizes": sockets.sizes,
+            "redis": servers.redis, "nginx": servers.nginx, "pgbench": servers.pgbench,
+            "scaling": sockets.scaling, "overhead": sockets.overhead, "counts": counts.counts}
+TWO_HOSTS = {"rdma": rdma.headline, "crossover": rdma.crossover, "rdma-sizes": rdma.sizes}
+SECTIONS = {**ONE_HOST, **TWO_HOSTS}
+OUTPUT = local.BUILD / "bench"
+RESULTS = OUTPUT / "results.json"
+
+
+class Run:
+    """What a section is given: the settings, and two hosts that are set up when first needed."""
+
+    def __init__(self, options, stack):
+        self.rounds, self.seconds = options.rounds, options.seconds
+        self._hosts = (hosts.over_ssh(options.peer, options.peer_address, options.seconds)
+                       if options.peer else hosts.guests())
+        self._stack, self._pair = stack, None
+
+    def pair(self):
+        if self._hosts:
+            setting_up, self._hosts = self._hosts, None
+            self._pair = self._stack.enter_context(setting_up)
+        if not self._pair:
+            raise Failure("the two hosts could not be set up")
+        return self._pair
+
+
+def positive(kind):
+    def parse(text):
+        if not kind(text) > 0:
+            raise ValueError
+        return kind(text)
+    parse.__name__ = f"positive {kind.__name__}"
+    return parse
+
+
+def parse_options():
+    listing = "\n".join(f"  {name:11} {section.__doc__}" for name, section in SECTIONS.items())
+    parser = argparse.ArgumentParser(
+        prog="bench/run", description=__doc__, formatter_class=argparse.RawTextHelpFormatter,
+        epilog=f"sections (`native` stands for all before rdma):\n{listing}")
+    parser.add_argument("sections", nargs="*", metavar="SECTION",
+                        help="default: all but rdma-sizes; with --peer, the last three")
+    parser.add_argument("--rounds", type=positive(int), default=5, help="default: 5")
+    parser.add_argument("--seconds", type=positive(float), default=1, help="of a run; default: 1")
+    parser.add_argument("--peer", help="a host for ssh (or $BENCH_SSH), in place of the guests")
+    parser.add_argument("--peer-address", help="its IPv4 address on the RDMA device, if another")
+    parser.add_argument("--publish", action="store_true",
+                        help="measure nothing; copy the results into docs/performance.md")
+    options = parser.parse_args()
+    known = TWO_HOSTS if options.peer else {**SECTIONS, "native": None}
+    for name in options.sections:
+        if name not in known:
+            parser.error(f"'{name}' is not one of: {', '.join(known)}")
+    wanted = options.sections or (TWO_HOSTS if options.peer else ["native", "rdma", "crossover"])
+    options.sections = [name for name in SECTIONS
+                        if name in wanted or (name in ONE_HOST and "native" in wanted)]
+    return options
+
+
+def machine():
+    processor = Path("/proc/cpuinfo").read_text()
+    model = re.search(r"^model name\s*: (.*)", processor, re.MULTILINE)
+    return (f"{len(os.sched_getaffinity(0))} cores of {model[1] if model else platform.machine()}"
+            f"{' (virtual)' if ' hypervisor' in processor else ''}, "
+            f"Linux {platform.release().split('-')[0]}, {' '.join(platform.libc_ver())}")
+
+
+def measure_section(name, run, peer):
+    start = time.monotonic()
+    section = {"title": SECTIONS[name].__doc__, "machine": machine(), "rounds": run.rounds,
+               "seconds": run.seconds, "emulated": name in TWO_HOSTS and not peer, "works": []}
+    progress(f"{name}: {section['title']}" + (" (emulated)" if section["emulated"] else ""))
+    try:
+        with contextlib.closing(SECTIONS[name](run)) as works:
+            for work in works:
+                section["works"].append(measure(work, run.rounds))
+    except Failure as failure:
+        section["error"] = str(failure)
+    progress(f"  took {time.monotonic() - start:.0f} s")
+    return section
+
+
+def load():
+    return json.loads(RESULTS.read_text()) if RESULTS.exists() else {}
+
+
+def save(name, section):
+    merged = {**load(), name: section}
+    sections = {each: merged[each] for each in SECTIONS if each in merged}
+    RESULTS.write_text(json.dumps(sections, indent=1) + "\n")
+    (OUTPUT / "results.md").write_text(tables.document(sections), encoding="utf-8")
+    plots.draw(section, OUTPUT / f"{name}.svg")
+
+
+def publish():
+    """Rewrites what lies between each pair of markers for which there are results."""
+    sections = load()
+    if not sections:
+        raise Failure(f"there is no {RESULTS}; run make bench first")
+    for name, section in sections.items():
+        for error in tables.errors(section):
+            raise Failure(f"section {name} has a failure, so nothing is published: {error}")
+    page = local.ROOT / "docs/performance.md"
+    blocks = {name: tables.section_text(section, brief=True)
+              for name, section in sections.items()}
+    blocks["method"] = tables.method(sections)
+    page.write_text(re.sub(
+        r"(<!-- bench: (\S+) -->\n).*?(<!-- end -->)",
+        lambda old: f"{old[1]}{blocks[old[2]]}\n{old[3]}" if old[2] in blocks else old[0],
+        page.read_text(encoding="utf-8"), flags=re.DOTALL), encoding="utf-8")
+    if "sizes" in sections:
+        plots.draw(sections["sizes"], page.with_suffix(".svg"))
+    print(f"Refreshed in {page}: {', '.join(sections)}")
+
+
+def main():
+    options = parse_options()
+    if options.publish:
+        publish()
+        return 0
+    OUTPUT.mkdir(exist_ok=True)
+    measured = {}
+    with contextlib.ExitStack() as stack:
+        run = Run(options, stack)
+        for name in options.sections:
+            measured[name] = measure_section(name, run, options.peer)
+            save(name, measured[name])
+    print(f"\n{tables.document(measured)}\nThe table, JSON and plots are in {OUTPUT}.")
+    return int(any(tables.errors(section) for section in measured.values()))
+
+
+if __name__ == "__main__":
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        sys.exit(main())
+    except Failure as reason:
+        sys.exit(f"bench: {reason}")
+    except KeyboardInterrupt:
+        sys.exit(130)

@@ -1,0 +1,169 @@
+"""Sections between two hosts: Shunt against rsockets, raw verbs and the kernel's TCP."""
+
+import contextlib
+import re
+from functools import partial
+
+import carrier
+from local import fields, find
+from model import SHUNT, TCP, Failure, Goal, Work, size_text
+
+RSOCKETS = "rsockets"
+VERBS = "raw verbs"
+BCOPY = "Shunt, bcopy"
+ZCOPY = "Shunt, zcopy"
+RATE = "ops/s"
+MBIT = "Mbit/s"
+MIB = 1 << 20
+
+PORTS = {TCP: 22865, SHUNT: 22866, RSOCKETS: 22867, VERBS: 22868}
+LIBRSPRELOAD = '"$(echo /usr/lib/*/rsocket/librspreload.so)"'
+
+# A server that the benchmark could not stop ends by itself after this many seconds.
+SERVER_LIFE = 3600
+
+# Each run is this much longer than what is counted of it, which leaves out meeting and slow start.
+WARM_UP = 1
+INTERVAL = 0.25
+
+
+def preload(host, contender):
+    return {TCP: "", RSOCKETS: f"LD_PRELOAD={LIBRSPRELOAD}"}.get(
+        contender, f"LD_PRELOAD={host.libshunt} SHUNT_CARRIERS=rdma")
+
+
+@contextlib.contextmanager
+def serving(pair, command, port, over_rdma):
+    started = pair.server.run(f"timeout {SERVER_LIFE} env {command} </dev/null >/dev/null 2>&1 & "
+                              'echo "pid=$!"')
+    pid = find(r"^pid=(\d+)", started)[1]
+    try:
+        listening = (f"[[ $(PATH=$PATH:/usr/sbin rdma resource show cm_id) =~ :{port} ]]"
+                     if over_rdma else f"grep -qs ':{port:04X} 0*:0000 0A ' /proc/net/tcp")
+        pair.server.run(f"for _ in {{1..100}}; do if {listening}; then exit; fi; sleep 0.1; done; "
+                        "echo 'the server does not listen'; exit 1")
+        yield
+    finally:
+        pair.server.run(f"kill {pid} 2>/dev/null || true")
+
+
+@contextlib.contextmanager
+def netservers(pair, *contenders):
+    with contextlib.ExitStack() as stack:
+        for name in contenders:
+            stack.enter_context(serving(
+                pair, f"{preload(pair.server, name)} {pair.server.netserver} -D -4 "
+                f"-L {pair.address} -p {PORTS[name]} {'-f' if name == RSOCKETS else ''}",
+                PORTS[name], over_rdma=name == RSOCKETS))
+        yield
+
+
+def steady_rate(output, bytes_a_unit, tcp_bytes):
+    """The rate after the warm-up, and after the intervals in which Shunt was still on TCP."""
+    rates, lengths = (map(float, re.findall(rf"^NETPERF_{name}\[\d+\]=([\d.]+)", output, re.M))
+                      for name in ("INTERIM_RESULT", "INTERVAL"))
+    elapsed = done = counted_time = counted = 0
+    for rate, length in zip(rates, lengths):
+        if elapsed >= WARM_UP - INTERVAL / 2 and done * bytes_a_unit >= tcp_bytes:
+            counted_time += length
+            counted += rate * length
+        elapsed += length
+        done += rate * length
+    if not counted_time:
+        raise Failure("the run was too short to reach a steady state; raise SECONDS")
+    return counted / counted_time
+
+
+def netperf(pair, contender, test, size, seconds, paths=("bcopy", "zcopy"), variables=""):
+    stream = test == "TCP_STREAM"
+    length = WARM_UP + max(1, round(seconds))
+    reported = contender not in (TCP, RSOCKETS)
+    options = (f"-m {size} -M {max(size, 1 << 17)} {'-D' if size < 1024 else ''}" if stream
+               else f"-r {size},{size}")
+    output = pair.client.run(
+        f"report=$(mktemp); timeout {length + 30} env {preload(pair.client, contender)} "
+        f"{variables} SHUNT_REPORT=$report netperf -4 -H {pair.address} "
+        f"-p {PORTS.get(contender, PORTS[SHUNT])} -P 0 -l {length} -D {-INTERVAL} -c -C -t {test} "
+        f"-- {options} -k THROUGHPUT,LOCAL_CPU_UTIL,LOCAL_CPU_COUNT,REMOTE_CPU_UTIL,"
+        f"REMOTE_CPU_COUNT{'' if stream else ',P50_LATENCY,P99_LATENCY'}; cat $report; rm $report")
+    result = fields(output)
+    sample, tcp_bytes = {}, 0
+    if reported and test == "TCP_CRR":
+        sample["shifted"] = 1 - carrier.check(carrier.parse(output), ["tcp"], 1)
+    elif reported:
+        lines = [max(carrier.parse(output), key=lambda line: sum(line["sent"].values()))]
+        tcp_bytes = carrier.bytes_by(lines, "tcp")
+        linked = [{**lines[0], **{way: {**lines[0][way], "tcp": 0} for way in ("sent", "received")}}]
+        carrier.check(linked, paths, 0.7)
+        sample["shifted"] = carrier.check(lines, ("bcopy", "zcopy"), 0)
+    sample["value"] = steady_rate(output, 1e6 / 8 if stream else 2 * size, tcp_bytes)
+    cores = sum(result[f"{end}_CPU_UTIL"] / 100 * result[f"{end}_CPU_COUNT"]
+                for end in ("LOCAL", "REMOTE"))
+    sample["cpu_ns"] = cores * 1e9 / (sample["value"] * (1e6 / 8 if stream else 1))
+    if not stream:
+        sample.update(p50_us=result["P50_LATENCY"], p99_us=result["P99_LATENCY"])
+    return sample
+
+
+def perftest(pair, program, options):
+    """Returns the numbers in its row of results."""
+    command = f"{program} -F -R -p {PORTS[VERBS]} {options}"
+    with serving(pair, command, PORTS[VERBS], over_rdma=True):
+        output = pair.client.run(f"timeout 120 {command} {pair.address}")
+    return [float(word) for word in find(r"^ *(\d+ +\d+ +[\d.]+.*)", output)[1].split()]
+
+
+def send_latency(pair):
+    row = perftest(pair, "ib_send_lat", f"-s 1 -n {1000 if pair.emulated else 200000}")
+    return {"value": 1e6 / (2 * row[5]), "p50_us": 2 * row[4], "p99_us": 2 * row[7]}
+
+
+def read_bandwidth(pair):
+    row = perftest(pair, "ib_read_bw", f"-s {MIB} -t 2 -n {30 if pair.emulated else 5000}")
+    return {"value": row[3] * MIB * 8 / 1e6}
+
+
+def each_of(pair, contenders, *arguments):
+    return {name: partial(netperf, pair, name, *arguments) for name in contenders}
+
+
+def headline(run):
+    """netperf between two hosts"""
+    pair, everybody = run.pair(), (TCP, SHUNT, RSOCKETS)
+    with netservers(pair, *everybody):
+        yield Work("TCP_RR, 1 B", RATE, {**each_of(pair, everybody, "TCP_RR", 1, run.seconds),
+                                         VERBS: partial(send_latency, pair)},
+                   [Goal(RSOCKETS, 1), Goal(VERBS, 0.87)])
+        yield Work("TCP_STREAM, 1 MiB", MBIT,
+                   {**each_of(pair, everybody, "TCP_STREAM", MIB, run.seconds),
+                    VERBS: partial(read_bandwidth, pair)},
+                   [Goal(RSOCKETS, 1.1), Goal(VERBS, 0.9)], cpu_per="B")
+        yield Work("TCP_STREAM, 64 B, TCP_NODELAY", MBIT,
+                   each_of(pair, everybody, "TCP_STREAM", 64, run.seconds), [Goal(RSOCKETS, 5)],
+                   cpu_per="B")
+        yield Work("TCP_CRR", RATE, each_of(pair, (TCP, SHUNT), "TCP_CRR", 1, run.seconds),
+                   [Goal(TCP, 0.95)])
+
+
+def crossover(run):
+    """Copying against zero copy, by the size of a write"""
+    pair = run.pair()
+    with netservers(pair, SHUNT):
+        for size in (64 << 10, 256 << 10, MIB, 4 * MIB):
+            stream = partial(netperf, pair, SHUNT, "TCP_STREAM", size, run.seconds)
+            yield Work(f"TCP_STREAM, {size_text(size)}", MBIT,
+                       {BCOPY: partial(stream, ["bcopy"], f"SHUNT_ZCOPY_THRESHOLD={2 * size}"),
+                        ZCOPY: partial(stream, ["zcopy"], f"SHUNT_ZCOPY_THRESHOLD={size}")},
+                       cpu_per="B", size=size, rounds=max(2, run.rounds // 2))
+
+
+def sizes(run):
+    """Round trips and streams between two hosts, by message size"""
+    pair, everybody = run.pair(), (TCP, SHUNT, RSOCKETS)
+    with netservers(pair, *everybody):
+        for test, unit, cpu_per, plot in (("TCP_RR", RATE, "op", "latency"),
+                                          ("TCP_STREAM", MBIT, "B", "throughput")):
+            for size in (64, 1 << 10, 16 << 10, 128 << 10, MIB):
+                yield Work(f"{test}, {size_text(size)}", unit,
+                           each_of(pair, everybody, test, size, run.seconds), cpu_per=cpu_per,
+                           size=size, plot=plot, rounds=max(3, run.rounds // 2))

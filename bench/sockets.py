@@ -1,0 +1,134 @@
+"""Sections on one host that measure the sockets themselves."""
+
+import os
+import resource
+from functools import partial
+
+import local
+from local import LOOPBACK, TOOLS, Load, fields
+from model import BARE, SHUNT, TCP, UNIX, Goal, Work, size_text
+
+RATE = "ops/s"
+GBIT = "Gbit/s"
+SIZES = (1, 64, 1 << 10, 16 << 10, 128 << 10, 1 << 20)
+
+
+def netperf(test, seconds, path=None, *, options=(), pairs=1, prefix=(), plain_peer=False):
+    """`path` is None for the kernel's TCP without Shunt."""
+    port = local.free_port()
+    seconds = max(1, round(seconds))
+
+    def clients(length):
+        return pairs * [[*prefix, "netperf", "-H", LOOPBACK, "-p", port, "-P", 0, "-l", length,
+                         "-t", test, "--", "-k", "THROUGHPUT,ELAPSED_TIME", *options]]
+
+    with local.server([*prefix, "netserver", "-D", "-4", "-L", LOOPBACK, "-p", port],
+                      partial(local.is_listening, port), shunted=path and not plain_peer):
+        if test == "TCP_CRR" and path:
+            # A line of report for every connection would be what is measured.
+            facts = Load(clients(-100), path).facts
+            load = Load(clients(seconds), None, seconds, local.PRELOAD)
+            load.facts = facts
+        else:
+            load = Load(clients(seconds), path, seconds)
+    results = [fields(output) for output in load.outputs]
+    rate = sum(result["THROUGHPUT"] for result in results)
+    done = sum(result["THROUGHPUT"] * result["ELAPSED_TIME"] for result in results)
+    return load.sample(rate / 1e3, done * 1e6 / 8) if "STREAM" in test else load.sample(rate, done)
+
+
+def exchange(mode, channel, size, seconds, path=None):
+    load = Load([[TOOLS / "exchange", mode, channel, size, seconds]], path, seconds)
+    result = fields(load.output)
+    rate = result.pop("rate")
+    if mode == "rr":
+        return load.sample(rate, rate * seconds, **result)
+    return load.sample(rate * size * 8 / 1e9, rate * size * seconds)
+
+
+def tcp_and_shunt(function, *arguments, path="shm", **options):
+    return {TCP: partial(function, *arguments, **options),
+            SHUNT: partial(function, *arguments, path=path, **options)}
+
+
+def writes_of(size):
+    return ("-m", size, "-M", max(size, 128 << 10), *(["-D"] if size < 1024 else []))
+
+
+def headline(run):
+    """netperf on one host"""
+    yield Work("TCP_RR, 1 B", RATE,
+               {**tcp_and_shunt(netperf, "TCP_RR", run.seconds),
+                BARE: partial(exchange, "rr", "bare", 1, run.seconds)},
+               [Goal(TCP, 20), Goal(BARE, 0.2)])
+    yield Work("TCP_STREAM, 128 KiB", GBIT,
+               {**tcp_and_shunt(netperf, "TCP_STREAM", run.seconds, options=writes_of(128 << 10)),
+                BARE: partial(exchange, "stream", "bare", 128 << 10, run.seconds)},
+               [Goal(TCP, 3)], cpu_per="B")
+    yield Work("TCP_STREAM, 64 B, TCP_NODELAY", GBIT,
+               tcp_and_shunt(netperf, "TCP_STREAM", run.seconds, options=writes_of(64)),
+               [Goal(TCP, 30)], cpu_per="B")
+
+
+def harmless(run):
+    """netperf where Shunt has little or nothing to gain"""
+    cores = sorted(os.sched_getaffinity(0))
+    one_core, two_cores = (("taskset", "-c", ",".join(map(str, cores[:n]))) for n in (1, 2))
+    large = writes_of(128 << 10)
+    for title, test, options in (
+            ("TCP_CRR", "TCP_CRR", {"path": "tcp"}),
+            ("TCP_RR, plain peer", "TCP_RR", {"path": "tcp", "plain_peer": True}),
+            ("TCP_RR, one core", "TCP_RR", {"prefix": one_core}),
+            ("TCP_STREAM, one core", "TCP_STREAM", {"prefix": one_core, "options": large}),
+            ("TCP_RR, 8 pairs on 2 cores", "TCP_RR", {"prefix": two_cores, "pairs": 8})):
+        stream = test == "TCP_STREAM"
+        yield Work(title, GBIT if stream else RATE,
+                   tcp_and_shunt(netperf, test, run.seconds, **options), [Goal(TCP, 0.95)],
+                   cpu_per="B" if stream else "op")
+
+
+def sizes(run):
+    """Round trips and streams by message size"""
+    seconds = run.seconds / 5
+    for mode, title, unit, cpu_per, plot in (("rr", "Round trip", RATE, "op", "latency"),
+                                             ("stream", "Stream", GBIT, "B", "throughput")):
+        for size in SIZES:
+            yield Work(f"{title}, {size_text(size)}", unit,
+                       {**tcp_and_shunt(exchange, mode, "tcp", size, seconds),
+                        UNIX: partial(exchange, mode, "unix", size, seconds),
+                        BARE: partial(exchange, mode, "bare", size, seconds)},
+                       cpu_per=cpu_per, size=size, plot=plot, rounds=max(3, run.rounds // 2))
+
+
+def crowd(busy, idle, seconds, path=None):
+    """The tool itself waits until each connection has shifted, so no share of bytes is checked."""
+    result = fields(local.run([TOOLS / "crowd", busy, idle, seconds],
+                              local.PRELOAD if path else None, seconds))
+    return {"value": result["ns"], **({"kibibytes": result["kibibytes"]} if path else {})}
+
+
+def scaling(run):
+    """64-byte echoes over many connections in one epoll set"""
+    limit = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (limit, limit))
+    # A shifted connection takes two descriptors.
+    most_idle = min(10000, limit // 2 - 100)
+    for busy, idle in ((10, 0), (100, 0), (1000, 0), (10, most_idle)):
+        yield Work(f"{busy:,} busy" + (f", {idle:,} idle" if idle else ""), "ns/message",
+                   tcp_and_shunt(crowd, busy, idle, run.seconds / 2),
+                   rounds=max(1, run.rounds // 4) if idle else max(3, run.rounds // 2))
+
+
+def added(*arguments, variables=None):
+    result = fields(local.run([TOOLS / "overhead", *arguments], variables))
+    return {"value": result["added"], "plain": result["plain"]}
+
+
+def overhead(_run):
+    """What Shunt adds to calls that it passes on"""
+    for call in ("read", "write"):
+        yield Work(f"{call}() on a file", "ns added",
+                   {SHUNT: partial(added, call, variables=local.PRELOAD)}, [Goal(at_most=10)])
+    yield Work("Starting a process", "µs added",
+               {SHUNT: partial(added, "start", f"LD_PRELOAD={local.LIBSHUNT}")},
+               [Goal(at_most=300)])

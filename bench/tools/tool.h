@@ -1,0 +1,34 @@
+/* What the benchmark's programs share. They print their results as NAME=VALUE lines. */
+#pragma once
+
+#include "base/clock.h"
+#include "base/compiler.h"
+
+#include <stdbool.h>
+#include <sys/types.h>
+
+/* Ends the program, with errno's text, unless `condition` holds. */
+#define MUST(condition) ((condition) ? (void)0 : give_up(#condition))
+_Noreturn void give_up(const char *what);
+_Noreturn void usage(const char *arguments);
+
+/* fork(), of a child that does not outlive its parent. */
+pid_t fork_partner(void);
+void await_partner(pid_t partner);
+
+/* `family` is AF_INET, for loopback, or AF_UNIX. The kernel picks the address. */
+int listen_anywhere(int family);
+int listen_at(const void *address, size_t length);
+int connect_to(int listener);
+int accept_from(int listener);
+
+void send_all(int fd, const char *bytes, size_t length);
+
+/* False at the end of the stream. */
+bool receive_all(int fd, char *bytes, size_t length);
+
+/* Whether Shunt is loaded, and has yet to shift a direction of `fd`. */
+bool awaits_shift(int fd);
+
+/* Sorts `values`. */
+uint64_t percentile(uint64_t *values, size_t count, unsigned percent);
