@@ -3,7 +3,7 @@
 
 SIMCARD := $(BUILD)/tests/simcard
 SIMCARD_LIBRARIES := $(SIMCARD)/libibverbs.so.1 $(SIMCARD)/librdmacm.so.1
-TEST_PROGRAMS += $(SIMCARD_LIBRARIES)
+TEST_PROGRAMS += $(SIMCARD_LIBRARIES) $(SIMCARD)/seeds $(SIMCARD)/rules
 
 $(SIMCARD)/libibverbs.so.1: $(call objects,tests/simcard/card) $(BUILD)/obj/base/endpoint.o
 	@mkdir -p $(@D)
@@ -12,5 +12,10 @@ $(SIMCARD)/libibverbs.so.1: $(call objects,tests/simcard/card) $(BUILD)/obj/base
 # The card is one library. dlsym() finds librdmacm's names in it, as a dependency of this one.
 $(SIMCARD)/librdmacm.so.1: $(SIMCARD)/libibverbs.so.1
 	$(CC) -shared -Wl,-soname,$(@F),--no-as-needed $(LDFLAGS) $< -o $@
+
+$(SIMCARD)/rules: $(call objects,tests/simcard) $(SIMCARD_LIBRARIES)
+$(SIMCARD)/seeds: $(call objects,tests/simcard/driver) $(BUILD)/libcore.a $(SIMCARD_LIBRARIES)
+$(SIMCARD)/rules $(SIMCARD)/seeds:
+	$(CC) $(ALL_CFLAGS) -Wl,--gc-sections $(LDFLAGS) $(filter-out %/librdmacm.so.1,$^) -o $@
 
 -include $(wildcard $(BUILD)/obj/tests/simcard/*.d $(BUILD)/obj/tests/simcard/*/*.d)

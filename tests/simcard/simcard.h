@@ -85,10 +85,10 @@ struct simcard_message {
 struct simcard_settings simcard_plain(void);
 struct simcard_settings simcard_pick(uint64_t seed);
 
-/* Before any other use of the card. */
+/* Once the card is in use, only its limits and its cut may be changed. */
 void simcard_configure(const struct simcard_settings *settings);
 
-/* Makes the configured cut now, unless it has been made. */
+/* Makes the configured cut now, unless it has been made. A kill waits for a connection. */
 void simcard_cut(void);
 
 struct simcard_counters simcard_count(void);

@@ -171,7 +171,7 @@ struct queue_pair {
 
 struct queue_pair *queue_pair_find(uint32_t number);
 void queue_pair_fail(struct queue_pair *qp, enum ibv_wc_status status);
-void queue_pair_kill_all(void);
+bool queue_pair_kill_all(void); /* false if none was connected */
 void queue_pair_complete(struct queue_pair *qp);
 
 static inline struct send_request *queue_pair_request(const struct queue_pair *qp, uint64_t index)

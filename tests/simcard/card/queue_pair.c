@@ -197,16 +197,20 @@ void queue_pair_fail(struct queue_pair *qp, enum ibv_wc_status status)
     }
 }
 
-void queue_pair_kill_all(void)
+bool queue_pair_kill_all(void)
 {
+    bool killed = false;
+
     LIST_EACH (node, &queue_pairs) {
         struct queue_pair *const qp = CONTAINER_OF(node, struct queue_pair, node);
 
         if (qp->ibv.state == IBV_QPS_RTS) {
             device_raise(&qp->ibv, IBV_EVENT_QP_FATAL);
             queue_pair_fail(qp, IBV_WC_FATAL_ERR);
+            killed = true;
         }
     }
+    return killed;
 }
 
 void simcard_excuse(uint32_t queue_pair)

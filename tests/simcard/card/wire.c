@@ -131,7 +131,7 @@ void wire_advance(void)
         struct packet *const packet = packet_of(in_flight.first);
 
         list_remove(&in_flight, &packet->node);
-        if (card.counters.packets++ == card.settings.cut_after)
+        if (card.counters.packets++ >= card.settings.cut_after && card.settings.cut)
             simcard_cut();
         packet->arrive(packet);
     }
@@ -149,11 +149,11 @@ void simcard_cut(void)
 
     if (cut == SIMCARD_NO_CUT || card.counters.cuts > 0)
         return;
-    card.counters.cuts++;
     if (cut == SIMCARD_KILL) {
-        queue_pair_kill_all();
+        card.counters.cuts = queue_pair_kill_all();
         return;
     }
+    card.counters.cuts = 1;
     for (unsigned device = 0; device < DEVICE_COUNT; device++)
         deaf_to[device] = cut != SIMCARD_ONE_WAY || device == card.settings.cut_device;
     if (cut == SIMCARD_REMOVAL)

@@ -1,0 +1,121 @@
+#include "tests/simcard/driver/trial.h"
+
+#include "tests/simcard/driver/connection.h"
+
+#include <signal.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+struct trial trial;
+
+struct tuning tuning_pick(uint64_t seed)
+{
+    static const uint64_t delays[] = {0, 1, 4, 32};
+    static const uint64_t thresholds[] = {4096, 20000, 65536, 524288};
+    static const uint64_t windows[] = {16384, 65536, 262144, 262144};
+    static const uint64_t spins[] = {0, 0, 5, 50};
+    struct chance chance = chance_for(seed, 't');
+    struct tuning tuning;
+
+    tuning.shift_after = CHANCE_PICK(&chance, delays);
+    tuning.zcopy_threshold = CHANCE_PICK(&chance, thresholds);
+    tuning.window = CHANCE_PICK(&chance, windows);
+    tuning.spin_us = CHANCE_PICK(&chance, spins);
+    return tuning;
+}
+
+static void describe(void)
+{
+    const struct simcard_settings *const card = &trial.card;
+
+    printf("step: %s\n", trial.step);
+    printf("card: %s, inline %u, reads %u, delay %" PRIu64 " ns, cut %d of device %u after %" PRIu64
+           " packets\n",
+           card->iwarp ? "iWARP" : "RoCE", card->max_inline, card->max_reads, card->delay,
+           card->cut, card->cut_device, card->cut_after);
+    for (char **variable = environ; *variable; variable++)
+        if (strncmp(*variable, "SHUNT_", strlen("SHUNT_")) == 0)
+            printf("%s ", *variable);
+    putchar('\n');
+
+    const struct simcard_counters counters = simcard_count();
+
+#define X(name) printf(#name "=%" PRIu64 " ", counters.name);
+    SIMCARD_COUNTERS(X)
+#undef X
+    putchar('\n');
+    connections_describe();
+}
+
+void trial_fail(const char *format, ...)
+{
+    va_list arguments;
+
+    flockfile(stdout);
+    va_start(arguments, format);
+    vprintf(format, arguments);
+    va_end(arguments);
+    putchar('\n');
+    describe();
+    abort();
+}
+
+void trial_saw(const char *format, ...)
+{
+    va_list arguments;
+    char what[100];
+
+    va_start(arguments, format);
+    vsnprintf(what, sizeof what, format, arguments);
+    va_end(arguments);
+    printf(SAW "%s\n", what);
+}
+
+static void *watch_for_hang(void *unused)
+{
+    for (unsigned left = PATIENCE_SECONDS; left > 0;)
+        left = sleep(left);
+    trial_fail("it hung");
+    return unused;
+}
+
+void trial_begin(uint64_t seed)
+{
+    pthread_t watchdog;
+
+    setvbuf(stdout, NULL, _IOLBF, 0);
+    signal(SIGPIPE, SIG_IGN);
+    trial.seed = seed;
+    trial.chance = chance_for(seed, 'm');
+    trial.card = simcard_pick(seed);
+    trial.step = "starting";
+    simcard_configure(&trial.card);
+    EXPECT(pthread_create(&watchdog, NULL, watch_for_hang, NULL) == 0, "no thread");
+    pthread_detach(watchdog);
+}
+
+static bool card_is_empty(void)
+{
+    const struct simcard_counters now = simcard_count();
+
+    return now.pinned + now.domains + now.regions + now.completion_queues + now.queue_pairs +
+               now.ids ==
+           0;
+}
+
+void trial_end(void)
+{
+    AWAIT("waiting for the card's objects to be freed", card_is_empty());
+
+    const struct simcard_counters counters = simcard_count();
+
+    trial_saw(trial.card.iwarp ? "iwarp" : "roce");
+    if (counters.inline_sends > 0)
+        trial_saw("inline");
+    if (counters.early_arrivals > 0)
+        trial_saw("data-before-established");
+    if (counters.overtaken_reads > 0)
+        trial_saw("send-overtakes-read");
+}

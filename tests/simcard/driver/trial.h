@@ -1,0 +1,62 @@
+/* One seed of one scenario, in a process of its own under the preload. */
+#pragma once
+
+#include "base/clock.h"
+#include "base/compiler.h"
+#include "tests/simcard/chance.h"
+#include "tests/simcard/simcard.h"
+
+#include <inttypes.h>
+#include <unistd.h>
+
+/* Anything that takes longer has hung. */
+#define PATIENCE_SECONDS 40
+
+/* The runner counts the trials that print each line with this in front. */
+#define SAW "saw "
+
+struct trial {
+    uint64_t seed;
+    struct chance chance; /* for the main thread */
+    struct simcard_settings card;
+    const char *_Atomic step; /* named if the trial fails or hangs */
+};
+
+extern struct trial trial;
+
+/* Shunt's settings for a seed, as the runner puts them into the environment. */
+struct tuning {
+    uint64_t shift_after;
+    uint64_t zcopy_threshold;
+    uint64_t window;
+    uint64_t spin_us;
+};
+
+struct tuning tuning_pick(uint64_t seed);
+
+void trial_begin(uint64_t seed);
+
+/* Waits until Shunt has given back everything that it took from the card. */
+void trial_end(void);
+
+_Noreturn void trial_fail(const char *format, ...) __attribute__((format(printf, 1, 2)));
+void trial_saw(const char *format, ...) __attribute__((format(printf, 1, 2)));
+
+#define EXPECT(condition, ...) ((condition) ? (void)0 : trial_fail(__VA_ARGS__))
+
+/* For what happens in the background and tells nobody. The trial's watchdog ends a vain wait. */
+#define AWAIT(what, condition)                                                     \
+    do {                                                                           \
+        trial.step = (what);                                                       \
+        for (useconds_t nap = 100; !(condition); nap += nap < 50000 ? nap / 2 : 0) \
+            usleep(nap);                                                           \
+    } while (false)
+
+/* The scenarios. */
+void run_traffic(void);
+void run_handback(void);
+void run_cuts(void);
+void run_limits(void);
+void run_keys(void);
+void run_malformed(void);
+void run_impostor(void);
