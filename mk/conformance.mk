@@ -15,3 +15,14 @@ $(BUILD)/tests/conformance: $(call conformance_objects,tests/conformance/*.c) $(
 TEST_PROGRAMS += $(BUILD)/tests/conformance
 
 -include $(wildcard $(BUILD)/conformance/tests/*/*.d $(BUILD)/conformance/tests/*/*/*.d)
+
+# Copies of the library and the suite, each in a build folder of its own.
+SANITIZE_asan := address,undefined
+SANITIZE_tsan := thread
+SANITIZED := sanitized-asan sanitized-tsan
+TEST_PROGRAMS += $(if $(SANITIZE),,$(SANITIZED))
+
+.PHONY: $(SANITIZED)
+$(SANITIZED): sanitized-%:
+	@$(MAKE) --no-print-directory BUILD=$(BUILD)/$* SANITIZE=$(SANITIZE_$*) CFLAGS='-O1 -g' \
+		$(BUILD)/$*/libshunt.so $(BUILD)/$*/tests/conformance

@@ -128,8 +128,8 @@ CASE(connections_come_and_go_in_many_threads, THREADS)
         join_call(calls[i]);
 }
 
-/* The call in progress keeps the socket open. */
-CASE(close_under_a_blocked_reader, THREADS)
+/* The call in progress keeps the socket open. To a race detector the case itself is a race. */
+CASE(close_under_a_blocked_reader, 0)
 {
     const struct pair p = warm_pair();
     struct call *reader = blocked_call(read_once, p.near, 10);

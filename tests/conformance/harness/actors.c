@@ -66,9 +66,9 @@ void begin(struct actor *actor, step_function *step, size_t argument)
     sem_post(&actor->ordered);
 }
 
-static bool ends_within(const struct actor *actor, int milliseconds)
+static bool ends_within(pid_t pid, int milliseconds)
 {
-    struct pollfd process = {pidfd_open(actor->pid, 0), POLLIN, 0};
+    struct pollfd process = {pidfd_open(pid, 0), POLLIN, 0};
 
     if (process.fd < 0)
         return errno == ESRCH || errno == EINVAL || errno == ENOENT;
@@ -77,16 +77,26 @@ static bool ends_within(const struct actor *actor, int milliseconds)
     return process.revents;
 }
 
+bool finishes_within(struct actor *actor, int milliseconds)
+{
+    const int64_t deadline = now_ms() + milliseconds;
+    const struct timespec until = {deadline / 1000, deadline % 1000 * 1000000};
+
+    if (sem_clockwait(&actor->done, CLOCK_MONOTONIC, &until) == 0)
+        return true;
+
+    /* An actor that moves to a child names that one before the parent exits. */
+    const pid_t pid = actor->pid;
+
+    if (pid && ends_within(pid, 0) && pid == actor->pid)
+        FAIL("process %d died in the middle of a step", pid);
+    return false;
+}
+
 void finish(struct actor *actor)
 {
-    for (;;) {
-        const struct timespec soon = {time(NULL) + 2, 0};
-
-        if (sem_timedwait(&actor->done, &soon) == 0)
-            return;
-        if (actor->pid && ends_within(actor, 0))
-            FAIL("process %d died in the middle of a step", actor->pid);
-    }
+    while (!finishes_within(actor, 2000))
+        continue;
 }
 
 void tell(struct actor *actor, step_function *step, size_t argument)
@@ -288,7 +298,7 @@ void converse(struct actor *one, struct actor *other)
 
 static void await_exit(struct actor *actor)
 {
-    if (!ends_within(actor, patience_ms()))
+    if (!ends_within(actor->pid, patience_ms()))
         FAIL("process %d does not end", actor->pid);
     actor->gone = true;
 }

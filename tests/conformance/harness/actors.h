@@ -48,6 +48,7 @@ struct end *end_of(const struct actor *actor);
 void tell(struct actor *actor, step_function *step, size_t argument);
 void begin(struct actor *actor, step_function *step, size_t argument);
 void finish(struct actor *actor);
+bool finishes_within(struct actor *actor, int milliseconds);
 
 /* A process that is forked from the case itself, and so holds no socket. */
 struct actor *new_actor(struct end *end);

@@ -154,12 +154,6 @@ ssize_t echo(struct end *end, size_t rounds)
 
 _Atomic int handled;
 
-void count_signal(int number)
-{
-    (void)number;
-    handled++;
-}
-
 void handle(int number, void (*handler)(int), int flags)
 {
     const struct sigaction action = {.sa_handler = handler, .sa_flags = flags};

@@ -7,9 +7,11 @@
 #include <signal.h>
 
 /* Tables end with a row that has no name. EACH also tells a failure which row was in hand. */
+/* NOLINTBEGIN(bugprone-macro-parentheses): a declarator */
 #define EACH(row, table)                                                                       \
     for (__typeof__(&(table)[0]) row = (table); (row)->name && (trying("%s", (row)->name), 1); \
          (row)++)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 struct way {
     const char *name;
@@ -68,7 +70,13 @@ ssize_t write_once(struct end *end, size_t size); /* with MSG_NOSIGNAL */
 
 /* How often count_signal() has run. */
 extern _Atomic int handled;
-void count_signal(int number);
+
+static inline void count_signal(int number)
+{
+    (void)number;
+    handled++;
+}
+
 void handle(int number, void (*handler)(int), int flags);
 
 /* Sends SIGUSR1, whose handler must call count_signal(), and returns once it has. */

@@ -69,9 +69,11 @@ void perform_case(void)
 /* Shunt reads its variables as it loads, so they need a new image. */
 static void restart_with(const char *settings)
 {
-    char *words = strdup(settings);
+    static char copy[256];
+    char *words = copy;
     char argument[32];
 
+    (void)snprintf(copy, sizeof(copy), "%s", settings);
     while (words)
         putenv(strsep(&words, " "));
     (void)snprintf(argument, sizeof(argument), "--perform=%d", stage_fd);
