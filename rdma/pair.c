@@ -204,6 +204,9 @@ void pair_deregister(struct ibv_mr *region)
 
 void pair_arm(struct pair *pair, enum arming arming)
 {
+    /* Soft-iWARP lets solicited messages pass a queue that is armed for them alone. */
+    if (pair->iwarp)
+        arming = ARMED_ALL;
     if (arming <= pair->armed)
         return;
     /* The weaker request may have fired unseen, so two events may come, now or one by one. */
