@@ -28,8 +28,8 @@ INTERVAL = 0.25
 
 
 def preload(host, contender):
-    return {TCP: "", RSOCKETS: f"LD_PRELOAD={LIBRSPRELOAD}"}.get(
-        contender, f"LD_PRELOAD={host.libshunt} SHUNT_CARRIERS=rdma")
+    return {TCP: "", RSOCKETS: f"LD_PRELOAD={LIBRSPRELOAD}",
+            SHUNT: f"LD_PRELOAD={host.libshunt} SHUNT_CARRIERS=rdma"}[contender]
 
 
 @contextlib.contextmanager
@@ -74,32 +74,44 @@ def steady_rate(output, bytes_a_unit, tcp_bytes):
     return counted / counted_time
 
 
+def run_netperf(pair, contender, arguments, seconds, variables="", reported=False):
+    """Returns netperf's output, followed by the report if there is to be one."""
+    command = (f"timeout {seconds + 30} env {preload(pair.client, contender)} {variables} "
+               f"SHUNT_REPORT=${{report:-}} netperf -4 -H {pair.address} -p {PORTS[contender]} "
+               f"-P 0 {arguments}")
+    return pair.client.run(f"report=$(mktemp); {command}; cat $report; rm $report" if reported
+                           else command)
+
+
+def check_link(output, paths):
+    """Returns the data connection's bytes before the shift, and the share that went by the link."""
+    line = max(carrier.parse(output), key=lambda each: sum(each["sent"].values()))
+    linked = {**line, "sent": {**line["sent"], "tcp": 0}, "received": {**line["received"], "tcp": 0}}
+    carrier.check([linked], paths, 0.7)
+    return carrier.bytes_by([line], "tcp"), carrier.check([line], ("bcopy", "zcopy"), 0)
+
+
 def netperf(pair, contender, test, size, seconds, paths=("bcopy", "zcopy"), variables=""):
     stream = test == "TCP_STREAM"
+    shifts = contender == SHUNT and test != "TCP_CRR"
     length = WARM_UP + max(1, round(seconds))
-    reported = contender not in (TCP, RSOCKETS)
     options = (f"-m {size} -M {max(size, 1 << 17)} {'-D' if size < 1024 else ''}" if stream
                else f"-r {size},{size}")
-    output = pair.client.run(
-        f"report=$(mktemp); timeout {length + 30} env {preload(pair.client, contender)} "
-        f"{variables} SHUNT_REPORT=$report netperf -4 -H {pair.address} "
-        f"-p {PORTS.get(contender, PORTS[SHUNT])} -P 0 -l {length} -D {-INTERVAL} -c -C -t {test} "
-        f"-- {options} -k THROUGHPUT,LOCAL_CPU_UTIL,LOCAL_CPU_COUNT,REMOTE_CPU_UTIL,"
-        f"REMOTE_CPU_COUNT{'' if stream else ',P50_LATENCY,P99_LATENCY'}; cat $report; rm $report")
+    if contender == SHUNT and not shifts:
+        # A line of report for every connection would be what is measured.
+        carrier.check(carrier.parse(run_netperf(pair, SHUNT, f"-t {test} -l -20", length,
+                                                reported=True)), ["tcp"], 1)
+    output = run_netperf(
+        pair, contender, f"-t {test} -l {length} -D {-INTERVAL} -c -C -- {options} -k "
+        "LOCAL_CPU_UTIL,LOCAL_CPU_COUNT,REMOTE_CPU_UTIL,REMOTE_CPU_COUNT,THROUGHPUT"
+        + ("" if stream else ",P50_LATENCY,P99_LATENCY"), length, variables, reported=shifts)
+    tcp_bytes, shifted = check_link(output, paths) if shifts else (0, 0)
+    rate = steady_rate(output, 1e6 / 8 if stream else 2 * size, tcp_bytes)
     result = fields(output)
-    sample, tcp_bytes = {}, 0
-    if reported and test == "TCP_CRR":
-        sample["shifted"] = 1 - carrier.check(carrier.parse(output), ["tcp"], 1)
-    elif reported:
-        lines = [max(carrier.parse(output), key=lambda line: sum(line["sent"].values()))]
-        tcp_bytes = carrier.bytes_by(lines, "tcp")
-        linked = [{**lines[0], **{way: {**lines[0][way], "tcp": 0} for way in ("sent", "received")}}]
-        carrier.check(linked, paths, 0.7)
-        sample["shifted"] = carrier.check(lines, ("bcopy", "zcopy"), 0)
-    sample["value"] = steady_rate(output, 1e6 / 8 if stream else 2 * size, tcp_bytes)
     cores = sum(result[f"{end}_CPU_UTIL"] / 100 * result[f"{end}_CPU_COUNT"]
                 for end in ("LOCAL", "REMOTE"))
-    sample["cpu_ns"] = cores * 1e9 / (sample["value"] * (1e6 / 8 if stream else 1))
+    sample = {"value": rate, "cpu_ns": cores * 1e9 / (rate * (1e6 / 8 if stream else 1)),
+              "shifted": shifted}
     if not stream:
         sample.update(p50_us=result["P50_LATENCY"], p99_us=result["P99_LATENCY"])
     return sample
@@ -152,7 +164,7 @@ def crossover(run):
         for size in (64 << 10, 256 << 10, MIB, 4 * MIB):
             stream = partial(netperf, pair, SHUNT, "TCP_STREAM", size, run.seconds)
             yield Work(f"TCP_STREAM, {size_text(size)}", MBIT,
-                       {BCOPY: partial(stream, ["bcopy"], f"SHUNT_ZCOPY_THRESHOLD={2 * size}"),
+                       {BCOPY: partial(stream, ["bcopy"], "SHUNT_ZCOPY_THRESHOLD=0"),
                         ZCOPY: partial(stream, ["zcopy"], f"SHUNT_ZCOPY_THRESHOLD={size}")},
                        cpu_per="B", size=size, rounds=max(2, run.rounds // 2))
 
