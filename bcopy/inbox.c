@@ -46,7 +46,7 @@ static void take_packed(struct inbox *inbox, struct cursor *to, size_t length, e
     inbox->ring_at = inbox->packed > 0 ? (inbox->ring_at + length) % inbox->ring_size : 0;
 }
 
-void inbox_take_any(struct inbox *inbox, struct cursor *to, size_t length, enum link_take take)
+void inbox_take(struct inbox *inbox, struct cursor *to, size_t length, enum link_take take)
 {
     const size_t packed = min_size(length, inbox->packed);
 

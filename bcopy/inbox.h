@@ -41,7 +41,7 @@ void inbox_start(struct inbox *inbox, uint32_t key);
 void inbox_pack(struct inbox *inbox);
 
 /* Takes `length` bytes, which must be there. */
-void inbox_take_any(struct inbox *inbox, struct cursor *to, size_t length, enum link_take take);
+void inbox_take(struct inbox *inbox, struct cursor *to, size_t length, enum link_take take);
 
 static inline const char *inbox_buffer(const struct inbox *inbox, uint32_t buffer)
 {
@@ -65,16 +65,8 @@ static inline void inbox_keep(struct inbox *inbox, uint32_t buffer, const char *
     inbox->parcels[inbox->end++ % INBOX_QUEUE] = (struct parcel){at, (uint32_t)length, buffer};
 }
 
-static inline void inbox_take(struct inbox *inbox, struct cursor *to, size_t length,
-                              enum link_take take)
+/* The oldest parcel, if there is one. */
+static inline const struct parcel *inbox_front(const struct inbox *inbox)
 {
-    const struct parcel *const parcel = &inbox->parcels[inbox->first % INBOX_QUEUE];
-
-    if (take != LINK_CONSUME || inbox->packed != 0 || parcel->length != length) {
-        inbox_take_any(inbox, to, length, take);
-        return;
-    }
-    inbox->first++;
-    cursor_write(to, parcel->at, length);
-    inbox_repost(inbox, parcel->buffer);
+    return &inbox->parcels[inbox->first % INBOX_QUEUE];
 }

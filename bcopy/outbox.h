@@ -29,6 +29,20 @@ static inline void outbox_accept(struct outbox *outbox, struct cursor *from, siz
         cursor_read(from, outbox->base, length - first);
 }
 
+static inline size_t outbox_room_before_wrap(const struct outbox *outbox)
+{
+    return outbox->size - outbox->transmitted % outbox->size;
+}
+
+/* With nothing held: the place for bytes that are sent at once, and that end before the wrap. */
+static inline char *outbox_pass(struct outbox *outbox, size_t length)
+{
+    char *const at = outbox->base + outbox->transmitted % outbox->size;
+
+    outbox->transmitted += length;
+    return at;
+}
+
 /* Describes the next `length` held bytes for a message, and returns in how many pieces. */
 static inline int outbox_take(struct outbox *outbox, size_t length, struct ibv_sge pieces[2])
 {

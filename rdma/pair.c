@@ -11,7 +11,7 @@
 
 #define EVENTS_PER_ACKNOWLEDGEMENT 1024
 
-/* The soft devices' doorbells, and the control calls of all, are cancellation points. */
+/* Any verb that makes a system call may be a cancellation point. */
 static int forbid_cancellation(void)
 {
     int state;
@@ -255,18 +255,25 @@ bool pair_drain(struct pair *pair)
     return rung || pair->faulty;
 }
 
+void pair_prepare_quiet_send(struct pair *pair, uint32_t key)
+{
+    pair->quiet_pieces[0].lkey = key;
+    pair->quiet_pieces[1].lkey = key;
+    pair->quiet_send = (struct ibv_send_wr){.wr_id = work_id(WORK_SEND, 0, 0),
+                                            .sg_list = pair->quiet_pieces,
+                                            .num_sge = COUNT_OF(pair->quiet_pieces),
+                                            .opcode = IBV_WR_SEND};
+}
+
 void pair_ring(struct pair *pair)
 {
     struct ibv_send_wr *const last = &pair->batch[pair->batched - 1];
-    struct ibv_send_wr *refused;
-    const int state = forbid_cancellation();
 
     last->next = NULL;
-    if (UNLIKELY(ibv_post_send(pair->qp, pair->batch, &refused) != 0))
+    if (UNLIKELY(!pair_post(pair, pair->batch)))
         pair->faulty = true;
     last->next = last + 1;
     pair->batched = 0;
-    restore_cancellation(state);
 }
 
 void pair_add_read(struct pair *pair, struct ibv_sge to, uint64_t from, uint32_t key,

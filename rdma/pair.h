@@ -8,10 +8,12 @@
 #include "rdma/card.h"
 #include "rdma/cm.h"
 
+#include <pthread.h>
+
 #define PAIR_SEND_SLOTS 64
 #define PAIR_PIECES 3 /* of one Send */
 #define PAIR_BATCH 8
-#define PAIR_SIGNAL_EVERY 16
+#define PAIR_SIGNAL_EVERY 32
 
 /* What a work request was for, which a failed completion tells by its identifier alone. */
 enum work {
@@ -52,6 +54,8 @@ struct pair {
     struct ibv_comp_channel *channel;
     struct card *card;
     struct card_user user; /* the owner sets its functions */
+    struct ibv_send_wr quiet_send;
+    struct ibv_sge quiet_pieces[2];
     struct ibv_send_wr batch[PAIR_BATCH];
     struct ibv_sge pieces[PAIR_BATCH][PAIR_PIECES];
 };
@@ -87,6 +91,9 @@ void pair_arm(struct pair *pair, enum arming arming);
 
 /* Empties the channel. True if it held an event, or has failed. */
 bool pair_drain(struct pair *pair);
+
+/* Sets the key of both pieces of `quiet_send`. */
+void pair_prepare_quiet_send(struct pair *pair, uint32_t key);
 
 /* Posts the batch. */
 void pair_ring(struct pair *pair);
@@ -162,6 +169,39 @@ static inline void pair_add_send(struct pair *pair, int count, size_t length, un
     request->opcode = IBV_WR_SEND;
     request->num_sge = count;
     request->send_flags = length <= pair->inline_limit ? flags | IBV_SEND_INLINE : flags;
+}
+
+/* How many Sends can go before one has to be signalled. */
+static inline unsigned pair_quiet_slots(const struct pair *pair)
+{
+    return (unsigned)min_size(PAIR_SEND_SLOTS - (uint16_t)(pair->posted - pair->completed),
+                              PAIR_SIGNAL_EVERY - 1 - (uint16_t)(pair->posted - pair->signalled));
+}
+
+/* Fills in `quiet_send`, which is unsignalled and must be posted next. Needs a quiet slot. */
+static inline void pair_describe_quiet_send(struct pair *pair, const void *header,
+                                            uint32_t header_size, const void *body, size_t size)
+{
+    pair->posted++;
+    pair->quiet_pieces[0].addr = (uintptr_t)header;
+    pair->quiet_pieces[0].length = header_size;
+    pair->quiet_pieces[1].addr = (uintptr_t)body;
+    pair->quiet_pieces[1].length = (uint32_t)size;
+    pair->quiet_send.send_flags = header_size + size <= pair->inline_limit ? IBV_SEND_INLINE : 0;
+}
+
+/* The soft devices' doorbells are cancellation points. */
+static inline bool pair_post(struct pair *pair, struct ibv_send_wr *requests)
+{
+    struct ibv_send_wr *refused;
+    int state;
+
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &state);
+
+    const int error = ibv_post_send(pair->qp, requests, &refused);
+
+    pthread_setcancelstate(state, NULL);
+    return error == 0;
 }
 
 /* Has the latest request in the batch report its completion. */

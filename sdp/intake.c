@@ -28,7 +28,7 @@ static bool take_hello(struct session *session, const struct bsdh *bsdh, size_t 
 }
 
 /* The peer can neither skip a message, acknowledge one that was not sent, nor take credits back. */
-static inline bool take_bsdh(struct session *session, const struct bsdh *bsdh, size_t length)
+static HOT_INLINE bool take_bsdh(struct session *session, const struct bsdh *bsdh, size_t length)
 {
     struct sequence *const mseq = &session->mseq;
     const uint32_t acknowledged = be32toh(bsdh->mseq_ack);
@@ -44,21 +44,26 @@ static inline bool take_bsdh(struct session *session, const struct bsdh *bsdh, s
     return true;
 }
 
-static inline bool take_payload(struct session *session, uint32_t buffer, const char *at,
-                                size_t length)
+static bool expects_payload(const struct session *session)
+{
+    return !session->link.advertised && !session->peer_done &&
+           !(session->owed & (OWE_RD_COMPL | OWE_SEND_SM));
+}
+
+static HOT_INLINE bool take_payload(struct session *session, uint32_t buffer, const char *at,
+                                    size_t length)
 {
     struct link *const link = &session->link;
 
-    if (UNLIKELY(link->arrived + length - link->consumed > session->window || link->advertised ||
-                 session->peer_done || (session->owed & (OWE_RD_COMPL | OWE_SEND_SM))))
+    if (UNLIKELY(link->arrived + length - link->consumed > session->window))
         return false;
     inbox_keep(&session->inbox, buffer, at, length);
     link->arrived += length;
     return true;
 }
 
-static inline bool take_data(struct session *session, uint32_t buffer,
-                             const struct data_header *header, size_t length)
+static HOT_INLINE bool take_data(struct session *session, uint32_t buffer,
+                                 const struct data_header *header, size_t length)
 {
     struct link *const link = &session->link;
     const uint32_t newly = be32toh(header->consumed) - (uint32_t)link->released;
@@ -80,7 +85,8 @@ static bool take_src_avail(struct session *session, uint32_t buffer,
 {
     const size_t payload = length - sizeof *header;
 
-    return length > sizeof *header && be32toh(header->length) > payload &&
+    return length > sizeof *header && expects_payload(session) &&
+           be32toh(header->length) > payload &&
            take_payload(session, buffer, (const char *)(header + 1), payload) &&
            session_src_avail(session, header, payload);
 }
@@ -108,19 +114,21 @@ static bool take_control(struct session *session, const union header *header, si
     }
 }
 
-static inline bool take_message(struct session *session, uint32_t buffer, size_t length)
+static bool take_message(struct session *session, uint32_t buffer, size_t length)
 {
     const union header *const header = (const void *)inbox_buffer(&session->inbox, buffer);
     bool valid;
 
-    if (UNLIKELY(length < sizeof header->bsdh))
+    if (length < sizeof header->bsdh)
         return false;
-    if (UNLIKELY(!session->greeted))
+    if (!session->greeted)
         valid = take_hello(session, &header->bsdh, length);
     else if (!take_bsdh(session, &header->bsdh, length))
         return false;
-    else if (LIKELY(header->bsdh.mid == MID_DATA))
-        return length >= sizeof header->data && take_data(session, buffer, &header->data, length);
+    else if (header->bsdh.mid == MID_DATA)
+        return length >= sizeof header->data &&
+               (length == sizeof header->data || expects_payload(session)) &&
+               take_data(session, buffer, &header->data, length);
     else if (header->bsdh.mid == MID_SRC_AVAIL)
         return take_src_avail(session, buffer, &header->src_avail, length);
     else
@@ -156,8 +164,7 @@ static enum reason reason_of(const struct ibv_wc *completion)
 }
 
 /* Goes on past a failed request, since good messages may lie behind it in the queue. */
-static inline enum reason take_completions(struct session *session, struct ibv_wc *completions,
-                                           int count)
+static enum reason take_completions(struct session *session, struct ibv_wc *completions, int count)
 {
     enum reason reason = REASON_NONE;
 
@@ -198,7 +205,6 @@ static void chase_delivery(struct session *session)
     }
     if (link->failure != REASON_NONE)
         return;
-    link->delivered = session_is_delivered(session);
     if (!mseq_after(session->mseq.vital, session->mseq.confirmed) || session->probing ||
         (!pair->iwarp && pair_awaits_completion(pair)))
         return;
@@ -207,7 +213,7 @@ static void chase_delivery(struct session *session)
     session_transmit(session);
 }
 
-static void attend_to_rarities(struct session *session, unsigned wants, enum reason reason)
+static OUT_OF_LINE void settle(struct session *session, unsigned wants, enum reason reason)
 {
     if (reason == REASON_NONE && (session->pair.faulty || atomic_load(&session->broken)))
         reason = REASON_LINK_FAILED;
@@ -224,47 +230,107 @@ static void attend_to_rarities(struct session *session, unsigned wants, enum rea
         session_relieve_peer(session);
 }
 
+static OUT_OF_LINE void take_and_settle(struct session *session, unsigned wants,
+                                        struct ibv_wc *completions, int count)
+{
+    const enum reason reason = take_completions(session, completions, count);
+
+    session_keep_ticking(session);
+    settle(session, wants, reason);
+}
+
+/* The usual case of take_and_settle(): one Data message, on a link with nothing else to do. */
+static inline bool take_lone_data(struct session *session, const struct ibv_wc *completion,
+                                  unsigned wants)
+{
+    const uint32_t buffer = work_cookie(completion->wr_id);
+    const size_t length = completion->byte_len;
+
+    if (completion->status != IBV_WC_SUCCESS || work_kind(completion->wr_id) != WORK_RECEIVE ||
+        !session->calm || length <= sizeof(struct data_header))
+        return false;
+
+    const struct data_header *const header = (const void *)inbox_buffer(&session->inbox, buffer);
+
+    if (header->bsdh.mid != MID_DATA)
+        return false;
+    if (UNLIKELY(!take_bsdh(session, &header->bsdh, length) ||
+                 !take_data(session, buffer, header, length)))
+        settle(session, wants, REASON_PROTOCOL);
+    else if (UNLIKELY(session_peer_credits(session) <= CREDITS_LOW || wants > (LINK_IN | LINK_OUT)))
+        settle(session, wants, REASON_NONE);
+    return true;
+}
+
 void session_progress(struct link *link, unsigned wants)
 {
     struct session *const session = session_of(link);
     struct ibv_wc completions[POLL_BATCH];
-    enum reason reason = REASON_NONE;
 
     if (UNLIKELY(link->failure != REASON_NONE))
         return;
 
     const int count = pair_poll(&session->pair, completions, POLL_BATCH);
 
-    if (count > 0) {
-        reason = take_completions(session, completions, count);
-        session_keep_ticking(session);
-    }
-    if (UNLIKELY(reason != REASON_NONE || (wants & (LINK_DELIVERY | LINK_UNATTENDED)) ||
-                 session->sink.loan || session->pair.faulty ||
-                 atomic_load_explicit(&session->broken, memory_order_relaxed)))
-        attend_to_rarities(session, wants, reason);
-    else if (count > 0)
+    if (count == 1 && take_lone_data(session, completions, wants))
+        return;
+    if (count > 0)
+        take_and_settle(session, wants, completions, count);
+    else if (UNLIKELY(wants > (LINK_IN | LINK_OUT) || session->pair.faulty ||
+                      atomic_load_explicit(&session->broken, memory_order_relaxed)))
+        settle(session, wants, REASON_NONE);
+}
+
+static OUT_OF_LINE size_t after_consuming(struct session *session, size_t length)
+{
+    const struct link *const link = &session->link;
+
+    session_keep_ticking(session);
+    /* After a DisConn the writer waits to hear that it has nothing left to keep. */
+    if (link->consumed - session->reported >= session->window / 4 ||
+        (session->peer_done && link->consumed == link->arrived))
+        session->owed |= OWE_REPORT;
+    if (session->owed || session_peer_credits(session) <= CREDITS_LOW)
         session_transmit(session);
+    return length;
+}
+
+static OUT_OF_LINE size_t receive_any(struct session *session, struct cursor *to,
+                                      enum link_take take)
+{
+    struct link *const link = &session->link;
+    const size_t length = min_size(to->left, link->arrived - link->consumed);
+
+    inbox_take(&session->inbox, to, length, take);
+    if (take == LINK_PEEK || length == 0)
+        return length;
+    link->consumed += length;
+    session->burst = 0;
+    return after_consuming(session, length);
 }
 
 size_t session_receive(struct link *link, struct cursor *to, enum link_take take)
 {
     struct session *const session = session_of(link);
-    const size_t length = min_size(to->left, link->arrived - link->consumed);
+    struct inbox *const inbox = &session->inbox;
+    const struct parcel *const parcel = inbox_front(inbox);
+    const size_t length = link->arrived - link->consumed;
 
-    if (length == 0)
-        return 0;
-    inbox_take(&session->inbox, to, length, take);
-    if (take == LINK_PEEK)
-        return length;
-    link->consumed += length;
+    /* The usual case is one whole message, for one buffer. */
+    if (take != LINK_CONSUME || !session->calm || length == 0 || inbox->packed != 0 ||
+        parcel->length != length || to->piece != to->left || to->piece < length)
+        return receive_any(session, to, take);
+
+    char *const at = to->at;
+
+    cursor_advance_in_piece(to, length);
+    link->consumed = link->arrived;
     session->burst = 0;
-    session_keep_ticking(session);
-    /* After a DisConn the writer waits to hear that it has nothing left to keep. */
+    inbox->first++;
+    memcpy(at, parcel->at, length);
+    inbox_repost(inbox, parcel->buffer);
     if (UNLIKELY(link->consumed - session->reported >= session->window / 4 ||
-                 (session->peer_done && link->consumed == link->arrived)))
-        session->owed |= OWE_REPORT;
-    if (UNLIKELY(session->owed || session_peer_credits(session) <= CREDITS_LOW))
-        session_transmit(session);
+                 session_peer_credits(session) <= CREDITS_LOW))
+        return after_consuming(session, length);
     return length;
 }

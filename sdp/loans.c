@@ -28,7 +28,6 @@ bool session_lend(struct link *link, struct loan *loan)
     link->lent = loan;
     link->lent_from = link->sent;
     link->sent++;
-    link->delivered = false;
     loan->done = 1;
     session->cancelled = false;
     session->recalled = false;

@@ -8,9 +8,10 @@ void session_post(struct link *link, const struct note *note)
 
     if (notes->end_out - notes->first_out == LINK_NOTES_MAX)
         session_fail(session, REASON_PROTOCOL);
-    link->delivered = false;
-    if (link->failure != REASON_NONE)
+    if (link->failure != REASON_NONE) {
+        link->delivered = false;
         return;
+    }
     session->stationery->notes[notes->end_out++ % NOTE_QUEUE] = (struct wire_note){
         .type = htobe32(note->type),
         .value = {htobe64(note->value[0]), htobe64(note->value[1]), htobe64(note->value[2])},

@@ -45,6 +45,8 @@ void session_fail(struct session *session, enum reason reason)
     link->advertised = 0;
     link->writable = false;
     link->holding = false;
+    session->calm = false;
+    session->quick_sends = 0;
     session_show_notes(session);
     log_failure(session, reason);
     if (link->task)
@@ -146,7 +148,7 @@ static enum reason allocate(struct session *session)
     if (session->region)
         session->probe_region = pair_register(&session->pair, &session->stationery->probe,
                                               sizeof session->stationery->probe, ACCESS_PROBE);
-    if (!session->probe_region)
+    if (!session->region || !session->probe_region)
         return pair_pinning_reason();
     session->outbox = (struct outbox){
         .base = memory + pinned - window, .size = window, .key = session->region->lkey};
@@ -155,6 +157,7 @@ static enum reason allocate(struct session *session)
     session->inbox.buffer_size = buffer_size;
     session->inbox.ring = memory + pinned;
     session->inbox.ring_size = window;
+    pair_prepare_quiet_send(&session->pair, session->region->lkey);
     inbox_start(&session->inbox, session->region->lkey);
     return session->pair.faulty ? REASON_RESOURCES : REASON_NONE;
 }

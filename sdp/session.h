@@ -12,6 +12,10 @@
 
 #include <stdatomic.h>
 
+/* These keep the usual send and receive short, and free of the registers that the rest needs. */
+#define HOT_INLINE inline __attribute__((always_inline))
+#define OUT_OF_LINE __attribute__((noinline))
+
 #define NOTE_QUEUE (2 * LINK_NOTES_MAX)
 
 /* The registered memory that headers and notes are sent from. */
@@ -75,6 +79,15 @@ struct session {
     struct link link;
     struct sequence mseq;
     unsigned owed;
+
+    /*
+     * `calm` says that the link is writable and ticking, with nothing owed, advertised or ended.
+     * `quick_sends` is how many small messages are known to be able to go without changing that or
+     * needing a flag. Every call that takes the long way works out the one and clears the other.
+     */
+    bool calm;
+    unsigned quick_sends;
+
     unsigned burst;      /* calls of send() since the program last read */
     size_t window;       /* of each direction */
     size_t payload_size; /* of a full Data message */

@@ -115,8 +115,8 @@ static void tick(struct session *session, uint64_t now)
     watch_liveness(session, elapsed);
     if (link->lent)
         watch_loan(session, elapsed);
-    session_transmit(session);
     timers->ticking = active || needs_answer(session) || link->consumed != session->reported;
+    session_transmit(session);
     timers->last_tick = now;
     timers->next_tick = now + (active || link->consumed != session->reported ? TICK : SLOW_TICK);
 }
