@@ -95,6 +95,9 @@ static void take_events(struct task *task)
     (void)task;
     while (events.channel && rdma.rdma_get_cm_event(events.channel, &raw) == 0)
         dispatch(raw);
+    /* After a change of credentials that Shunt did not see, it would stay readable for ever. */
+    if (events.channel && errno == EACCES)
+        service_unwatch(events.channel->fd);
 }
 
 static void close_channel(void)

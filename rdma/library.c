@@ -2,6 +2,7 @@
 
 #include "base/own_fd.h"
 #include "base/real.h"
+#include "rdma/providers.h"
 
 #include <dlfcn.h>
 #include <stdio.h>
@@ -64,7 +65,11 @@ static bool open_libraries(void)
     void *const verbs = open_library(VERBS_NAME);
     void *const cm = verbs ? open_library(CM_NAME) : NULL;
 
-    loaded = cm && find_all(verbs, cm);
+    if (!cm || !find_all(verbs, cm))
+        return false;
+    loaded = providers_prepare((void *)rdma.ibv_open_device);
+    if (!loaded)
+        snprintf(fault, sizeof fault, "libibverbs has no drivers: ibverbs-providers is missing");
     return loaded;
 }
 

@@ -128,13 +128,16 @@ static enum reason join(struct caller *caller, const struct cm_event *event)
 {
     struct session *const session = caller->session;
     struct greeting theirs;
-    const enum reason reason = greeting_read(event, &theirs);
+    enum reason reason = greeting_read(event, &theirs);
     const size_t depth = min_size(caller->offer.read_depth, event->read_depth);
 
     if (reason != REASON_NONE)
         return reason;
     if (!greeting_matches(&theirs, caller->cm.id, caller->request))
         return REASON_NO_PEER;
+    reason = session_pin(session);
+    if (reason != REASON_NONE)
+        return reason;
     greeting_apply(session, &theirs, event, caller->cm.id);
     if (event->type == CM_ACCEPTED &&
         (!pair_connect(&session->pair, &caller->cm, (uint8_t)(depth > 0 ? depth : 1)) ||

@@ -144,19 +144,40 @@ static enum reason allocate(struct session *session)
     session->memory_size = pinned + window;
     madvise(memory, session->memory_size, MADV_DONTFORK);
     session->stationery = (struct stationery *)(void *)memory;
-    session->region = pair_register(&session->pair, memory, pinned, ACCESS_PRIVATE);
-    if (session->region)
-        session->probe_region = pair_register(&session->pair, &session->stationery->probe,
-                                              sizeof session->stationery->probe, ACCESS_PROBE);
-    if (!session->region || !session->probe_region)
-        return pair_pinning_reason();
-    session->outbox = (struct outbox){
-        .base = memory + pinned - window, .size = window, .key = session->region->lkey};
+    session->outbox = (struct outbox){.base = memory + pinned - window, .size = window};
     session->inbox.pair = &session->pair;
     session->inbox.buffers = memory + STATIONERY_SIZE;
     session->inbox.buffer_size = buffer_size;
     session->inbox.ring = memory + pinned;
     session->inbox.ring_size = window;
+    session->probe_region = pair_register(&session->pair, &session->stationery->probe,
+                                          sizeof session->stationery->probe, ACCESS_PROBE);
+    return session->probe_region ? REASON_NONE : pair_pinning_reason();
+}
+
+static struct ibv_mr *register_buffers(struct session *session)
+{
+    return pair_register(&session->pair, session->memory,
+                         (size_t)(session->inbox.ring - session->memory), ACCESS_PRIVATE);
+}
+
+static enum reason try_pinning(struct session *session)
+{
+    struct ibv_mr *const region = register_buffers(session);
+
+    if (!region)
+        return pair_pinning_reason();
+    pair_deregister(region);
+    madvise(session->inbox.buffers, session->memory_size - STATIONERY_SIZE, MADV_DONTNEED);
+    return REASON_NONE;
+}
+
+enum reason session_pin(struct session *session)
+{
+    session->region = register_buffers(session);
+    if (!session->region)
+        return pair_pinning_reason();
+    session->outbox.key = session->region->lkey;
     pair_prepare_quiet_send(&session->pair, session->region->lkey);
     inbox_start(&session->inbox, session->region->lkey);
     return session->pair.faulty ? REASON_RESOURCES : REASON_NONE;
@@ -176,6 +197,8 @@ struct session *session_create(const struct cm_id *cm, bool calls, enum reason *
     *reason = pair_open(&session->pair, cm, INBOX_BUFFERS);
     if (*reason == REASON_NONE)
         *reason = allocate(session);
+    if (*reason == REASON_NONE)
+        *reason = calls ? try_pinning(session) : session_pin(session);
     if (*reason == REASON_NONE)
         return session;
     session_destroy(session);

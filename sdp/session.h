@@ -166,8 +166,14 @@ static inline bool session_is_delivered(const struct session *session)
 
 /* session.c: life and death. */
 
-/* Makes a session on the device of `cm`, with its receives posted, or says why it cannot. */
+/*
+ * Makes a session on the device of `cm`, or says why it cannot. Most calls go to peers without
+ * Shunt, so a caller only checks that it could pin its buffers, and pins them once it is accepted.
+ */
 struct session *session_create(const struct cm_id *cm, bool calls, enum reason *reason);
+
+/* Pins the buffers and posts the receives. */
+enum reason session_pin(struct session *session);
 
 /* Takes over the id of a connection that is up; from now on `link` is whole. */
 void session_begin(struct session *session, struct cm_id *cm);

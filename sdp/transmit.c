@@ -320,8 +320,6 @@ static OUT_OF_LINE size_t send_any(struct session *session, struct cursor *from)
 
     session->burst += !in_burst;
     session_keep_ticking(session);
-    if (in_burst || session->owed || !link->writable || !pair_has_slot(&session->pair))
-        session_progress(link, LINK_OUT);
 
     const size_t length = min_size(from->left, session_room(session));
     const bool merge = in_burst && pair_awaits_completion(&session->pair);

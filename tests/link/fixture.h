@@ -34,6 +34,7 @@ static inline size_t send_some(struct end *end, size_t length)
 {
     struct cursor from = cursor_of(flow_bytes(LOOK(end, link->sent)), length);
 
+    CALL(end, progress, LINK_OUT);
     return CALL(end, send, &from);
 }
 

@@ -125,9 +125,11 @@ static void *run_flow(void *argument)
 
     end_lock(flow->end);
     while (alive && !run.wrong && !is_done(&run) && link->failure == REASON_NONE) {
+        link->ops->progress(link, LINK_IN | LINK_OUT);
+
         const bool wrote = step_writer(&run);
 
-        if (!step_reader(&run) && !wrote)
+        if (!step_reader(&run) && !wrote && !is_done(&run))
             alive = end_sleep(flow->end, LINK_IN | LINK_OUT, clock_now() + PATIENCE);
     }
     flow->whole = is_done(&run) && !run.wrong;

@@ -28,7 +28,8 @@ enum reason puppet_open(const struct cm_event *event, bool calls, bool iwarp)
     puppet = (struct puppet){.now = clock_now(), .bufs = INBOX_BUFFERS};
     peer_buffer_size = be32toh(greeting.buffer_size);
     puppet.session = session_create(&cm, calls, &reason);
-    puppet_require(puppet.session != NULL, "a session can be made");
+    puppet_require(puppet.session && (!calls || session_pin(puppet.session) == REASON_NONE),
+                   "a session can be made");
     puppet.link = &puppet.session->link;
     greeting_apply(puppet.session, &greeting, event, cm.id);
     session_begin(puppet.session, &cm);

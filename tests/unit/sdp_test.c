@@ -29,6 +29,7 @@ static size_t send_bytes(size_t length)
 {
     struct cursor from = cursor_of(bytes, length);
 
+    puppet.link->ops->progress(puppet.link, LINK_OUT);
     return puppet.link->ops->send(puppet.link, &from);
 }
 
