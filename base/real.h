@@ -31,6 +31,7 @@
     X(read) X(readv) X(recv) X(recvfrom) X(recvmsg) X(recvmmsg) X(preadv2) \
     X(write) X(writev) X(send) X(sendto) X(sendmsg) X(sendmmsg) X(pwritev2) \
     X(sendfile) X(splice) \
+    X(open) X(openat) X(fopen) X(fclose) X(freopen) X(pipe) X(pipe2) X(socketpair) \
     X(socket) X(bind) X(connect) X(accept) X(accept4) X(shutdown) \
     X(getsockopt) X(setsockopt) X(getsockname) X(getpeername) X(ioctl) X(fcntl) \
     X(close) X(close_range) X(dup) X(dup2) X(dup3) \
@@ -38,7 +39,7 @@
     X(epoll_create) X(epoll_create1) X(epoll_ctl) X(epoll_wait) X(epoll_pwait) X(epoll_pwait2) \
     X(fdopen) X(vdprintf) X(syscall) \
     X(sigaction) X(signal) X(sysv_signal) \
-    X(fork) X(vfork) X(_Fork) X(daemon) X(_exit) X(pthread_exit) \
+    X(clone) X(fork) X(vfork) X(_Fork) X(daemon) X(_exit) X(pthread_exit) \
     X(execve) X(execvpe) X(fexecve) X(execveat) X(system) X(popen) \
     X(posix_spawn) X(posix_spawnp) X(posix_spawn_file_actions_adddup2) \
     X(setuid) X(seteuid) X(setreuid) X(setresuid) X(setfsuid) \

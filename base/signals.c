@@ -21,6 +21,7 @@ __thread struct signal_state signal_state;
 static struct installed installed[_NSIG];
 static struct lock installed_lock;
 static _Atomic bool intercepting;
+static _Atomic bool withdrawn;
 
 static uint64_t bit_of(int number)
 {
@@ -169,7 +170,7 @@ void signals_intercept(void)
     const int saved_errno = errno;
     sigset_t old_mask;
 
-    if (intercepting)
+    if (intercepting || withdrawn)
         return;
     lock_installed(&old_mask);
     for (int number = 1; number < _NSIG; number++)
@@ -177,6 +178,23 @@ void signals_intercept(void)
     intercepting = true;
     unlock_installed(&old_mask);
     errno = saved_errno;
+}
+
+void signals_withdraw(void)
+{
+    struct sigaction action;
+    sigset_t old_mask;
+
+    lock_installed(&old_mask);
+    for (int number = 1; number < _NSIG && intercepting; number++) {
+        if (can_be_put_off(number) && REAL(sigaction)(number, NULL, &action) == 0 &&
+            action.sa_sigaction == trampoline) {
+            unwrap(number, &action);
+            REAL(sigaction)(number, &action, NULL);
+        }
+    }
+    withdrawn = true;
+    unlock_installed(&old_mask);
 }
 
 /* Installs with the trampoline in one step, so that no signal finds the handler without it. */
@@ -203,7 +221,7 @@ int signals_set_action(int number, const struct sigaction *action, struct sigact
     sigset_t old_mask;
     int result;
 
-    if (!can_be_put_off(number))
+    if (withdrawn || !can_be_put_off(number))
         return REAL(sigaction)(number, action, old);
     lock_installed(&old_mask);
     if (action) {
@@ -224,7 +242,7 @@ sighandler_t signals_set_handler(sighandler_t (*real)(int, sighandler_t), int nu
 {
     sigset_t old_mask;
 
-    if (!can_be_put_off(number))
+    if (withdrawn || !can_be_put_off(number))
         return real(number, handler);
     lock_installed(&old_mask);
     struct sigaction old = {.sa_handler = real(number, handler)};

@@ -50,6 +50,9 @@ bool signals_caught_outside(const sigset_t *mask);
 /* Until this is called the program's handlers are installed as they are, and never put off. */
 void signals_intercept(void);
 
+/* Undoes that, for good. */
+void signals_withdraw(void);
+
 /* sigaction() and the signal() family, as the program sees them. */
 int signals_set_action(int number, const struct sigaction *action, struct sigaction *old);
 sighandler_t signals_set_handler(sighandler_t (*real)(int, sighandler_t), int number,

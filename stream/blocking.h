@@ -1,0 +1,47 @@
+/* The waiting of a read or a write that the library serves. */
+#pragma once
+
+#include "stream/conn.h"
+#include "stream/spin.h"
+
+enum wait_stage {
+    WAIT_FRESH,
+    WAIT_SPINNING,
+    WAIT_UNARMED,
+    WAIT_ARMED,
+};
+
+struct wait {
+    struct conn *conn;
+    unsigned interest; /* POLLIN or POLLOUT */
+    int flags;         /* the call's MSG_ flags */
+    enum wait_stage stage;
+    uint64_t deadline; /* 0 until the first wait */
+    struct spin spin;
+
+    /* Frees what the call holds, if the thread is cancelled. May be NULL. */
+    void (*cancelled)(void *argument);
+    void *argument;
+};
+
+bool wait_is_allowed(struct conn *conn, int flags);
+
+/*
+ * Waits a step, with the connection unlocked meanwhile; the caller then tries again. Returns 0, or
+ * what the call should fail with: -EAGAIN, -EINTR, or -ERESTART to start over after the handlers.
+ */
+int wait_step(struct wait *wait);
+
+/* Whether a signal or the socket's timeout has ended the call, as wait_step() would say. */
+int wait_verdict(struct wait *wait);
+
+/* The same for a buffer that is out on loan: nothing but the link ends this. */
+void wait_step_firmly(struct wait *wait, bool heeds_deadline);
+
+/* The try has moved bytes. */
+static inline void wait_succeeded(struct wait *wait)
+{
+    if (wait->stage == WAIT_SPINNING)
+        spin_end(&wait->spin);
+    wait->stage = WAIT_FRESH;
+}

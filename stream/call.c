@@ -1,0 +1,55 @@
+#include "stream/call.h"
+
+#include "stream/engine.h"
+#include "stream/process.h"
+#include "stream/records.h"
+#include "stream/share.h"
+
+static void count(struct conn *conn, const struct io *io, size_t bytes, bool is_write)
+{
+    if (conn->phase == PHASE_UNCONNECTED || (!is_write && (io->flags & MSG_PEEK)))
+        return;
+    records_publish(conn);
+    (is_write ? conn->record->sent : conn->record->received)[PATH_TCP] += bytes;
+    meet_count(conn, bytes);
+}
+
+ssize_t call_end_in_kernel(const struct io *io, ssize_t result, bool is_write)
+{
+    struct conn *conn = io->conn;
+
+    if (!conn)
+        return result;
+
+    const int error = stream_enter();
+
+    conn_lock(conn);
+    if (conn->generation == io->generation) {
+        unsigned *raw_count = is_write ? &conn->raw_writers : &conn->raw_readers;
+
+        /* A signal handler may have forked, and the child has forgotten this call. */
+        *raw_count -= io->is_counted && *raw_count > 0;
+        if (result > 0)
+            count(conn, io, (size_t)result, is_write);
+        conn_advance(conn);
+    }
+    conn_unlock(conn);
+    stream_leave(error);
+    return result;
+}
+
+ssize_t call_result(struct conn *conn, size_t total, ssize_t last)
+{
+    if (total == 0)
+        return last;
+    /* The kernel keeps an error for the next call when this one has bytes to show. */
+    if (last < 0 && last != -EAGAIN && last != -EINTR && last != -ERESTART && last != -EPIPE)
+        conn->error = (int)-last;
+    return (ssize_t)total;
+}
+
+void call_reclaim(struct conn *conn)
+{
+    while (UNLIKELY(conn->foreign) && !conn->closed)
+        share_claim(conn, REASON_FORK);
+}

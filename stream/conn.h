@@ -1,0 +1,180 @@
+/*
+ * One TCP socket of the program, however many descriptors name it.
+ *
+ * Locks nest in this order: the service's turn, the descriptor table, a connection, all others.
+ * Unless it says otherwise, a function that takes a connection needs it locked.
+ */
+#pragma once
+
+#include "base/list.h"
+#include "base/lock.h"
+#include "config/config.h"
+#include "link/meeting.h"
+#include "link/service.h"
+#include "stream/state.h"
+
+enum phase {
+    PHASE_FREE,
+    PHASE_UNCONNECTED, /* new, or listening */
+    PHASE_COUNTING,    /* on TCP, and not busy yet */
+    PHASE_MEETING,
+    PHASE_ENGAGED, /* it has a link, or what one left behind: no call may go past the library */
+    PHASE_PLAIN,   /* on TCP for good */
+};
+
+enum change {
+    CHANGE_WAKE,              /* look again */
+    CHANGE_ENGAGED,           /* before anything has shifted */
+    CHANGE_LINK_ENDING,       /* the link's descriptor is about to be closed */
+    CHANGE_DISENGAGED,        /* the kernel's answers are right again */
+    CHANGE_DESCRIPTOR_CLOSED, /* `fd` is about to be closed, but another names the socket */
+    CHANGE_CLOSED,            /* the watcher must leave the list */
+};
+
+/* A sleeping thread, or a place in an epoll set. `notice` runs under the connection's lock. */
+struct watcher {
+    struct list_node node;
+    void (*notice)(struct watcher *watcher, enum change change, int fd);
+    bool is_thread;
+};
+
+enum blocking {
+    BLOCKING_UNKNOWN,
+    BLOCKING_YES,
+    BLOCKING_NO,
+};
+
+struct conn {
+    /* These outlive the socket, for threads that hold a stale pointer. */
+    struct lock lock;
+    _Atomic uint32_t pulse; /* changes whenever conn_await() should look again */
+    uint32_t awaiters;
+    uint64_t generation;
+    struct conn *older; /* chains every connection that was ever made */
+    bool chained;
+
+    enum phase phase;
+    bool foreign;   /* another process may own it: see share.h */
+    bool steady;    /* conn_advance() has nothing to do unless the link says so */
+    bool link_dead; /* its failure has been dealt with */
+    struct link *link;
+    struct record *record; /* the published one, or `facts` */
+    int error;             /* taken from the kernel by the library, and owed to the program */
+    unsigned calls;        /* threads in a call that the library serves */
+    unsigned raw_readers;  /* threads and epoll sets that wait where only the kernel can wake */
+    unsigned raw_writers;
+    uint64_t edges;     /* counts what would wake an edge-triggered waiter of any interest */
+    uint64_t out_edges; /* and one that waits to write */
+    struct list watchers;
+    struct rx rx;
+    struct tx tx;
+
+    int fd;               /* one of the program's, or the library's own copy, or -1 */
+    unsigned descriptors; /* in the table */
+    bool fd_is_own;
+    bool closed;     /* the program is done with it */
+    bool aborted;    /* closed with unread bytes */
+    bool lingering;  /* closed, but the peer's library may still write to the kernel socket */
+    bool stands_in;  /* the descriptors now name a local socket: see stand_in.h */
+    bool must_report; /* even if it moves no byte in this process */
+    bool connected; /* known to have been */
+    bool is_sdp;     /* opened as AF_INET_SDP or AF_INET6_SDP */
+    enum reason unfit;        /* why an unconnected socket will not shift */
+    enum reason unfit_accepted; /* and why those that it accepts will not */
+    enum blocking blocking;
+    bool timeouts_known;
+    uint64_t receive_timeout;
+    uint64_t send_timeout;
+
+    enum use use;
+    bool eager;      /* meets at its first call */
+    uint64_t effort; /* towards the next meeting */
+    unsigned rounds;
+    uint64_t meet_until;
+    const struct meeting_ops *meeting; /* while `request` is with a carrier */
+    struct meeting_request request;
+    struct link *met; /* what the meeting has brought, until the task takes it */
+    enum reason unmet;
+
+    struct proof proof;
+    bool handing_back;
+    bool may_meet_again;
+    char *spill_area;
+    size_t spill_size;
+
+    struct task task;
+    struct task kernel_task;
+    bool served;   /* `task` is enrolled */
+    bool attended; /* a thread of the program has armed the link since the service last looked */
+    bool being_tended; /* the service is in `task`, and will see for itself what is left to do */
+    unsigned service_wants; /* what the service has armed the link for */
+    uint64_t lease_until; /* while non-zero, the service leaves the link's descriptor alone */
+    uint64_t stall_since;
+    uint64_t stall_released;
+    uint64_t stall_consumed;
+
+    struct share *share;
+    struct share_block *share_block;
+    bool holds_share;
+    bool heeds_share;
+    uint64_t claim_until;
+
+    struct record facts;
+};
+
+/* A new connection, locked, or NULL. */
+struct conn *conn_new(int fd);
+
+/* Frees it if the program, its threads and the service are all done with it. It stays locked. */
+void conn_free_if_done(struct conn *conn);
+
+/* Visits each connection in use, locked. The visitor may unlock it for a while. */
+void conn_for_each(void (*visit)(struct conn *conn, void *argument), void *argument);
+
+/* For fork(), under the table's lock. */
+void conn_lock_all(void);
+void conn_for_each_locked(void (*visit)(struct conn *conn, void *argument), void *argument);
+void conn_unlock_all(void);
+void conn_pool_after_fork(void);
+
+void conn_tell(struct conn *conn, enum change change, int fd);
+
+/* Wakes whoever waits on it. conn_changed() also counts as an edge. */
+void conn_wake(struct conn *conn);
+void conn_changed(struct conn *conn);
+
+/*
+ * Sleeps, unlocked, until `done` holds or `deadline` comes. False if by then the connection was
+ * freed; it is locked again in any case.
+ */
+bool conn_await(struct conn *conn, bool (*done)(const struct conn *conn), uint64_t deadline);
+
+void conn_set_reason(struct conn *conn, enum reason reason);
+void conn_log(const struct conn *conn, const char *format, ...)
+    __attribute__((format(printf, 2, 3)));
+
+static inline void conn_lock(struct conn *conn)
+{
+    lock_take(&conn->lock);
+}
+
+static inline void conn_unlock(struct conn *conn)
+{
+    lock_release(&conn->lock);
+}
+
+static inline bool conn_has_live_link(const struct conn *conn)
+{
+    return conn->link && !conn->link_dead;
+}
+
+static inline bool conn_is_forced(const struct conn *conn)
+{
+    return conn->use == USE_SHM || conn->use == USE_RDMA;
+}
+
+/* Whether the kernel serves it now and always will. */
+static inline bool conn_is_settled(const struct conn *conn)
+{
+    return !conn->foreign && (conn->phase == PHASE_PLAIN || conn->phase == PHASE_UNCONNECTED);
+}

@@ -1,0 +1,228 @@
+#include "stream/control.h"
+
+#include "base/real.h"
+#include "stream/engine.h"
+#include "stream/escape.h"
+#include "stream/kernel.h"
+#include "stream/options.h"
+#include "stream/process.h"
+#include "stream/records.h"
+#include "stream/rx.h"
+#include "stream/rx_take.h"
+#include "stream/table.h"
+#include "stream/tx.h"
+
+#include <limits.h>
+#include <linux/sockios.h>
+
+/* A call in progress: `conn` is locked, or NULL if the descriptor has just been closed. */
+struct control {
+    struct conn *conn;
+    int saved_errno;
+    bool engaged;
+};
+
+static struct control begin(int fd, bool is_use)
+{
+    const int saved_errno = stream_enter();
+    struct conn *conn = is_use ? table_use(fd, REASON_FORK) : table_find(fd);
+
+    if (conn)
+        conn_refresh(conn, LINK_IN | LINK_OUT);
+    return (struct control){conn, saved_errno, conn && conn->phase == PHASE_ENGAGED};
+}
+
+/* A server often sets options before it forks, and that should not make it the socket's user. */
+static struct control begin_change(int fd)
+{
+    struct control control = begin(fd, false);
+
+    if (!control.conn || !share_is_engaged_elsewhere(control.conn))
+        return control;
+    conn_unlock(control.conn);
+    stream_leave(control.saved_errno);
+    return begin(fd, true);
+}
+
+static int end(const struct control *control, int result)
+{
+    const int error = result < 0 ? errno : control->saved_errno;
+
+    if (control->conn)
+        conn_unlock(control->conn);
+    stream_leave(error);
+    return result;
+}
+
+static int copy_out(void *to, socklen_t *room, const void *from, socklen_t size)
+{
+    if (!room || (!to && *room > 0) || *room > INT_MAX) {
+        errno = room && *room > INT_MAX ? EINVAL : EFAULT;
+        return -1;
+    }
+    *room = (socklen_t)min_size(*room, size);
+    if (*room > 0)
+        memcpy(to, from, *room);
+    return 0;
+}
+
+static int shut_engaged(struct conn *conn, int how)
+{
+    struct rx *rx = &conn->rx;
+    const bool was_dead = conn->tx.state == TX_BACK && kernel_is_dead(conn->fd);
+
+    if (how != SHUT_WR) {
+        REAL(shutdown)(conn->fd, SHUT_RD);
+        rx->shut = true;
+    }
+    conn->tx.shut |= how != SHUT_RD;
+    /* The kernel answers later bytes with a reset, which only it can do. */
+    if (rx->shut && conn->tx.shut && !rx->stop_wanted) {
+        rx->stop_wanted = true;
+        if (rx->state == RX_LINK && !rx->fetching)
+            rx_pull(conn);
+    }
+    conn_advance(conn);
+    conn_changed(conn);
+    errno = ENOTCONN;
+    return was_dead ? -1 : 0;
+}
+
+int stream_shutdown(int fd, int how)
+{
+    if (how != SHUT_RD && how != SHUT_WR && how != SHUT_RDWR)
+        return REAL(shutdown)(fd, how);
+
+    const struct control control = begin(fd, true);
+
+    if (control.engaged)
+        return end(&control, shut_engaged(control.conn, how));
+    if (control.conn && control.conn->phase != PHASE_UNCONNECTED && how != SHUT_WR)
+        control.conn->rx.shut = true;
+    return end(&control, REAL(shutdown)(fd, how));
+}
+
+static bool is_linger(int level, int name)
+{
+    return level == SOL_SOCKET && name == SO_LINGER;
+}
+
+int stream_setsockopt(int fd, int level, int name, const void *value, socklen_t length)
+{
+    const bool harmless = option_is_harmless(level, name, value, length);
+
+    if (!harmless)
+        stream_escape(fd);
+
+    const struct control control = begin_change(fd);
+    struct conn *conn = control.conn;
+
+    if (conn && conn->stands_in && level != SOL_SOCKET)
+        return end(&control, 0);
+
+    const int result = REAL(setsockopt)(fd, level, name, value, length);
+
+    if (conn && result == 0) {
+        conn->timeouts_known &= level != SOL_SOCKET;
+        if (!harmless)
+            conn->unfit_accepted = REASON_ESCAPE;
+        if (conn->tx.guarded && is_linger(level, name)) {
+            conn->tx.linger = kernel_get_linger(fd);
+            kernel_set_linger(fd, (struct linger){.l_onoff = 1});
+        }
+    }
+    return end(&control, result);
+}
+
+static int get_option(struct conn *conn, int fd, int level, int name, void *value, socklen_t *length)
+{
+    if (conn && level == SOL_SHUNT && name == SHUNT_RECORD) {
+        const struct record record = records_snapshot(conn);
+
+        return copy_out(value, length, &record, sizeof record);
+    }
+    if (conn && conn->tx.guarded && is_linger(level, name))
+        return copy_out(value, length, &conn->tx.linger, sizeof conn->tx.linger);
+    if (conn && conn->error && level == SOL_SOCKET && name == SO_ERROR) {
+        const int error = conn->error;
+
+        conn->error = 0;
+        conn_advance(conn);
+        return copy_out(value, length, &error, sizeof error);
+    }
+    return REAL(getsockopt)(fd, level, name, value, length);
+}
+
+int stream_getsockopt(int fd, int level, int name, void *value, socklen_t *length)
+{
+    if (level != SOL_SHUNT && !(level == SOL_SOCKET && (name == SO_LINGER || name == SO_ERROR)))
+        return REAL(getsockopt)(fd, level, name, value, length);
+
+    const struct control control = begin(fd, false);
+
+    return end(&control, get_option(control.conn, fd, level, name, value, length));
+}
+
+static int count_queue(int fd, unsigned long request, int *bytes)
+{
+    const struct control control = begin(fd, true);
+    struct conn *conn = control.conn;
+
+    if (!control.engaged || !bytes)
+        return end(&control, REAL(ioctl)(fd, request, bytes));
+    if (request != SIOCINQ)
+        conn_refresh(conn, LINK_OUT | LINK_DELIVERY);
+    *bytes = (int)min_size(request == SIOCINQ ? rx_available(conn) : tx_unsent(conn), INT_MAX);
+    return end(&control, 0);
+}
+
+static struct control begin_mode_change(int fd)
+{
+    const struct control control = begin_change(fd);
+
+    if (control.conn)
+        control.conn->blocking = BLOCKING_UNKNOWN;
+    return control;
+}
+
+int stream_ioctl(int fd, unsigned long request, void *argument)
+{
+    /* The kernel ignores the upper half, which callers that pass an int leave undefined. */
+    request = (unsigned)request;
+    if (request == SIOCINQ || request == SIOCOUTQ || request == SIOCOUTQNSD)
+        return count_queue(fd, request, argument);
+    if (request == FIOASYNC && argument && *(const int *)argument)
+        stream_escape(fd);
+    if (request != FIONBIO)
+        return REAL(ioctl)(fd, request, argument);
+
+    const struct control control = begin_mode_change(fd);
+
+    return end(&control, REAL(ioctl)(fd, request, argument));
+}
+
+int stream_set_flags(int fd, int flags)
+{
+    if (flags & O_ASYNC)
+        stream_escape(fd);
+
+    const struct control control = begin_mode_change(fd);
+
+    return end(&control, REAL(fcntl)(fd, F_SETFL, flags));
+}
+
+int stream_get_name(int fd, bool of_peer, struct sockaddr *address, socklen_t *length)
+{
+    const struct conn *conn = fd_map_get(&table, fd);
+
+    if (!conn || !conn->stands_in)
+        return of_peer ? REAL(getpeername)(fd, address, length)
+                       : REAL(getsockname)(fd, address, length);
+
+    const union endpoint *name = of_peer ? &conn->facts.peer : &conn->facts.local;
+    const int result = copy_out(address, length, name, endpoint_length(name));
+
+    if (result == 0)
+        *length = endpoint_length(name);
+    return result;
+}

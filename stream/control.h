@@ -1,0 +1,16 @@
+/* The calls on a tracked descriptor that move no payload. Each returns what libc's does. */
+#pragma once
+
+#include <stdbool.h>
+#include <sys/socket.h>
+
+int stream_shutdown(int fd, int how);
+int stream_setsockopt(int fd, int level, int name, const void *value, socklen_t length);
+int stream_getsockopt(int fd, int level, int name, void *value, socklen_t *length);
+int stream_ioctl(int fd, unsigned long request, void *argument);
+
+/* fcntl(F_SETFL). */
+int stream_set_flags(int fd, int flags);
+
+/* getpeername() or getsockname(). */
+int stream_get_name(int fd, bool of_peer, struct sockaddr *address, socklen_t *length);

@@ -1,0 +1,33 @@
+/*
+ * Reads and writes on a tracked descriptor. The library serves a call itself, or lets the entry
+ * point pass it to the kernel:
+ *
+ *     if (stream_receive(fd, &io))
+ *         return io.result;
+ *     return stream_received(&io, REAL(read)(fd, buffer, length));
+ */
+#pragma once
+
+#include "base/cursor.h"
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <sys/types.h>
+
+struct io {
+    struct cursor bytes;
+    int flags; /* MSG_ flags */
+    struct file_source *file; /* for sendfile(): where `bytes` is refilled from */
+
+    ssize_t result; /* of a served call; errno goes with it */
+
+    struct conn *conn; /* of a call that is left to the kernel */
+    uint64_t generation;
+    bool is_counted;
+};
+
+bool stream_receive(int fd, struct io *io);
+ssize_t stream_received(struct io *io, ssize_t result);
+
+bool stream_send(int fd, struct io *io);
+ssize_t stream_sent(struct io *io, ssize_t result);

@@ -1,0 +1,39 @@
+/* What the stream asks of the kernel's TCP socket. Nothing here blocks or can be cancelled. */
+#pragma once
+
+#include "link/link.h"
+
+#include <sys/types.h>
+
+/* These two return bytes, or a negative errno. */
+ssize_t kernel_receive(int fd, struct cursor *to, size_t limit, enum link_take take);
+ssize_t kernel_send(int fd, struct cursor *from, int flags);
+
+/* How many bytes anyone has read from, or written to, the socket. False if it cannot be known. */
+bool kernel_bytes_read(int fd, uint64_t *bytes);
+bool kernel_bytes_written(int fd, bool accepted, uint64_t *bytes);
+
+size_t kernel_unread(int fd);
+size_t kernel_unacknowledged(int fd);
+
+/* Whether a FIN or a reset has arrived. Unlike POLLRDHUP this ignores shutdown(SHUT_RD). */
+bool kernel_input_ended(int fd);
+bool kernel_has_error(int fd);
+bool kernel_is_dead(int fd);
+
+/* Sends what Nagle's algorithm, TCP_CORK or MSG_MORE is holding back. */
+void kernel_push(int fd);
+
+/* Makes the send buffer as large as an ordinary user may, if it is smaller than that. */
+void kernel_widen(int fd);
+
+/* Resets the connection for all who hold it. */
+void kernel_reset(int fd);
+
+int kernel_get_int(int fd, int level, int name);
+void kernel_set_int(int fd, int level, int name, int value);
+struct linger kernel_get_linger(int fd);
+void kernel_set_linger(int fd, struct linger linger);
+
+/* SO_RCVTIMEO or SO_SNDTIMEO, in nanoseconds; 0 for none. */
+uint64_t kernel_timeout(int fd, int name);

@@ -1,0 +1,7 @@
+/* The line that SHUNT_REPORT gets for each connection. */
+#pragma once
+
+#include "stream/conn.h"
+
+/* Reports what this process has done with it since the last time, if anything. */
+void report_connection(struct conn *conn);

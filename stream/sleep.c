@@ -1,0 +1,179 @@
+#include "stream/sleep.h"
+
+#include "base/clock.h"
+#include "base/own_fd.h"
+#include "base/pool.h"
+#include "base/signals.h"
+#include "base/sys.h"
+
+#include <errno.h>
+#include <sys/eventfd.h>
+
+#define NAP (5 * MILLISECOND)
+
+struct bell {
+    struct list_node node;
+    int fd;
+    _Atomic bool rung;
+};
+
+static struct pool pool = POOL_OF(struct bell);
+
+static struct bells {
+    struct lock lock;
+    struct list idle;
+    struct list taken;
+    size_t retainers;
+} bells;
+
+static struct bell *make_bell(void)
+{
+    struct bell *bell = pool_take(&pool);
+
+    if (!bell)
+        return NULL;
+    *bell = (struct bell){.fd = own_fd_adopt(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK))};
+    if (bell->fd >= 0)
+        return bell;
+    pool_give(&pool, bell);
+    return NULL;
+}
+
+static void close_all(struct list *list)
+{
+    LIST_EACH(node, list) {
+        struct bell *bell = CONTAINER_OF(node, struct bell, node);
+
+        list_remove(list, node);
+        own_fd_close(bell->fd);
+        pool_give(&pool, bell);
+    }
+}
+
+struct bell *sleep_take_bell(void)
+{
+    lock_take(&bells.lock);
+    struct list_node *idle = bells.idle.last;
+    if (idle)
+        list_remove(&bells.idle, idle);
+
+    struct bell *bell = idle ? CONTAINER_OF(idle, struct bell, node) : make_bell();
+    if (bell)
+        list_append(&bells.taken, &bell->node);
+    lock_release(&bells.lock);
+    return bell;
+}
+
+void sleep_give_bell(struct bell *bell)
+{
+    if (!bell)
+        return;
+    if (atomic_exchange(&bell->rung, false))
+        sys_eventfd_clear(bell->fd);
+    lock_take(&bells.lock);
+    list_remove(&bells.taken, &bell->node);
+    list_append(&bells.idle, &bell->node);
+    if (bells.retainers == 0)
+        close_all(&bells.idle);
+    lock_release(&bells.lock);
+}
+
+void sleep_retain_bells(void)
+{
+    lock_take(&bells.lock);
+    bells.retainers++;
+    lock_release(&bells.lock);
+}
+
+void sleep_release_bells(void)
+{
+    lock_take(&bells.lock);
+    if (--bells.retainers == 0)
+        close_all(&bells.idle);
+    lock_release(&bells.lock);
+}
+
+static void ring(struct watcher *watcher, enum change change, int fd)
+{
+    struct bell *bell = CONTAINER_OF(watcher, struct sleeper, watcher)->bell;
+
+    (void)change;
+    (void)fd;
+    if (bell && !atomic_exchange(&bell->rung, true))
+        sys_eventfd_ring(bell->fd);
+}
+
+void sleep_watch(struct conn *conn, struct sleeper *sleeper, struct bell *bell)
+{
+    *sleeper = (struct sleeper){.watcher = {.notice = ring, .is_thread = true}, .bell = bell};
+    list_append(&conn->watchers, &sleeper->watcher.node);
+}
+
+void sleep_unwatch(struct conn *conn, struct sleeper *sleeper)
+{
+    list_remove(&conn->watchers, &sleeper->watcher.node);
+}
+
+static int poll_until(const struct sleep *sleep)
+{
+    const bool naps = sleep->wants_bell && !sleep->bell;
+    const uint64_t deadline =
+        naps ? clock_earlier(sleep->deadline, clock_now() + NAP) : sleep->deadline;
+    struct timespec left;
+
+    if (deadline != NEVER)
+        left = clock_left(deadline);
+
+    const int count =
+        REAL(ppoll)(sleep->fds, sleep->count, deadline == NEVER ? NULL : &left, sleep->mask);
+
+    return count < 0 ? -errno : count;
+}
+
+static void unwind(void *argument)
+{
+    const struct sleep *sleep = argument;
+
+    signal_state.tripwire = NULL;
+    sleep->cancelled(sleep->argument);
+    signals_resume();
+}
+
+/* A signal caught just before the system call makes it return at once, through the tripwire. */
+static int sleep_lightly(const struct sleep *sleep)
+{
+    volatile int result = -EINTR;
+
+    signal_state.tripwire = &sleep->fds[0].fd;
+    if (!signals_caught()) {
+        pthread_cleanup_push(unwind, (void *)sleep);
+        result = poll_until(sleep);
+        pthread_cleanup_pop(false);
+    }
+    signal_state.tripwire = NULL;
+    return result;
+}
+
+int sleep_on(const struct sleep *sleep)
+{
+    int cancel_state;
+
+    sleep->fds[0] = (struct pollfd){.fd = sleep->bell ? sleep->bell->fd : -1, .events = POLLIN};
+    if (sleep->cancelled)
+        return sleep_lightly(sleep);
+
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+    const int result = poll_until(sleep);
+    pthread_setcancelstate(cancel_state, NULL);
+    return result;
+}
+
+void sleep_after_fork(void)
+{
+    pool_after_fork(&pool);
+    if (bells.lock.state == LOCK_FREE) {
+        close_all(&bells.idle);
+        close_all(&bells.taken);
+    }
+    bells = (struct bells){0};
+}

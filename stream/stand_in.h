@@ -1,0 +1,11 @@
+/*
+ * When a socket escapes after its writer has gone, nobody is left to replay the unread bytes over
+ * TCP. A Unix stream socket that holds them then takes the socket's place behind its descriptors.
+ * A TCP socket on loopback would do too, but would make the peer look local to the next program.
+ */
+#pragma once
+
+#include "stream/conn.h"
+
+/* False if the bytes do not fit, or descriptors are short; some may have been read by then. */
+bool stand_in_install(struct conn *conn);
