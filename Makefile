@@ -25,7 +25,7 @@ $(BUILD)/obj/%.o: %.c Makefile
 	$(CC) $(ALL_CPPFLAGS) $(ALL_CFLAGS) $(LAYER_CFLAGS) -MMD -MP -c $< -o $@
 
 $(BUILD)/libshunt.so: $(call objects,$(LAYERS))
-	$(CC) $(ALL_CFLAGS) -shared -Wl,-z,now,-z,relro,-z,nodelete,--gc-sections $(LDFLAGS) $^ -o $@
+	$(CC) $(ALL_CFLAGS) -shared -Wl,-Bsymbolic-functions,-z,now,-z,relro,-z,nodelete,--gc-sections $(LDFLAGS) $^ -o $@
 
 # Everything but the libc entry points, for the command and for tests.
 $(BUILD)/libcore.a: $(call objects,$(filter-out preload,$(LAYERS)))

@@ -26,10 +26,13 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
+/* NOLINTNEXTLINE(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
+int __vdprintf_chk(int fd, int level, const char *format, va_list values);
+
 /* clang-format off */
 #define REAL_CALLS(X) \
-    X(read) X(readv) X(recv) X(recvfrom) X(recvmsg) X(recvmmsg) X(preadv2) \
-    X(write) X(writev) X(send) X(sendto) X(sendmsg) X(sendmmsg) X(pwritev2) \
+    X(read) X(readv) X(recvfrom) X(recvmsg) X(recvmmsg) X(preadv2) \
+    X(write) X(writev) X(sendto) X(sendmsg) X(sendmmsg) X(pwritev2) \
     X(sendfile) X(splice) \
     X(open) X(openat) X(fopen) X(fclose) X(freopen) X(pipe) X(pipe2) X(socketpair) \
     X(socket) X(bind) X(connect) X(accept) X(accept4) X(shutdown) \
@@ -37,7 +40,7 @@
     X(close) X(close_range) X(dup) X(dup2) X(dup3) \
     X(poll) X(ppoll) X(select) X(pselect) \
     X(epoll_create) X(epoll_create1) X(epoll_ctl) X(epoll_wait) X(epoll_pwait) X(epoll_pwait2) \
-    X(fdopen) X(vdprintf) X(syscall) \
+    X(fdopen) X(vdprintf) X(__vdprintf_chk) X(syscall) \
     X(sigaction) X(signal) X(sysv_signal) \
     X(clone) X(fork) X(vfork) X(_Fork) X(daemon) X(_exit) X(pthread_exit) \
     X(execve) X(execvpe) X(fexecve) X(execveat) X(system) X(popen) \
@@ -68,4 +71,4 @@ static inline real_function real_find(enum real_call call)
     return LIKELY(function) ? function : real_resolve(call);
 }
 
-#define REAL(name) ((__typeof__(&name))real_find(REAL_##name))
+#define REAL(name) ((__typeof__(&(name)))real_find(REAL_##name))

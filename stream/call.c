@@ -3,7 +3,7 @@
 #include "stream/engine.h"
 #include "stream/process.h"
 #include "stream/records.h"
-#include "stream/share.h"
+#include "stream/table.h"
 
 static void count(struct conn *conn, const struct io *io, size_t bytes, bool is_write)
 {
@@ -46,6 +46,38 @@ ssize_t call_result(struct conn *conn, size_t total, ssize_t last)
     if (last < 0 && last != -EAGAIN && last != -EINTR && last != -ERESTART && last != -EPIPE)
         conn->error = (int)-last;
     return (ssize_t)total;
+}
+
+void stream_keep_error(int fd, int error)
+{
+    const int saved_errno = stream_enter();
+    struct conn *conn = table_find(fd);
+
+    if (conn) {
+        call_result(conn, 1, -error);
+        conn_unlock(conn);
+    }
+    stream_leave(saved_errno);
+}
+
+static void count_spliced(int fd, size_t bytes, bool is_write)
+{
+    static const struct io plain;
+    struct conn *conn = table_find(fd);
+
+    if (conn) {
+        count(conn, &plain, bytes, is_write);
+        conn_unlock(conn);
+    }
+}
+
+void stream_count_spliced(int from, int to, size_t bytes)
+{
+    const int saved_errno = stream_enter();
+
+    count_spliced(from, bytes, false);
+    count_spliced(to, bytes, true);
+    stream_leave(saved_errno);
 }
 
 void call_reclaim(struct conn *conn)

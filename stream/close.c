@@ -65,8 +65,8 @@ static void close_both_directions(struct conn *conn)
 
     conn_refresh(conn, LINK_IN);
     /* Bytes that reach a closed socket reset it, and destroy what it has not yet sent. */
-    conn->lingering = rx->proof_at != NOWHERE || rx->skip > 0 ||
-                      (rx->state == RX_ORPHANED && !rx->writer_closed);
+    conn->lingering =
+        rx->proof_at != NOWHERE || rx->skip > 0 || (rx->state == RX_ORPHANED && !rx->writer_closed);
     conn->aborted = rx_close(conn);
     conn->lingering &= !conn->aborted;
     conn->tx.closing = true;

@@ -83,7 +83,7 @@ void conn_pool_after_fork(void)
 
 void conn_tell(struct conn *conn, enum change change, int fd)
 {
-    LIST_EACH(node, &conn->watchers) {
+    LIST_EACH (node, &conn->watchers) {
         struct watcher *watcher = CONTAINER_OF(node, struct watcher, node);
 
         watcher->notice(watcher, change, fd);

@@ -53,10 +53,10 @@ struct conn {
     struct conn *older; /* chains every connection that was ever made */
     bool chained;
 
-    enum phase phase;
-    bool foreign;   /* another process may own it: see share.h */
-    bool steady;    /* conn_advance() has nothing to do unless the link says so */
-    bool link_dead; /* its failure has been dealt with */
+    _Atomic enum phase phase; /* this and `foreign` may be read unlocked */
+    _Atomic bool foreign;     /* another process may own it: see share.h */
+    bool steady;              /* conn_advance() has nothing to do unless the link says so */
+    bool link_dead;           /* its failure has been dealt with */
     struct link *link;
     struct record *record; /* the published one, or `facts` */
     int error;             /* taken from the kernel by the library, and owed to the program */
@@ -72,14 +72,14 @@ struct conn {
     int fd;               /* one of the program's, or the library's own copy, or -1 */
     unsigned descriptors; /* in the table */
     bool fd_is_own;
-    bool closed;     /* the program is done with it */
-    bool aborted;    /* closed with unread bytes */
-    bool lingering;  /* closed, but the peer's library may still write to the kernel socket */
-    bool stands_in;  /* the descriptors now name a local socket: see stand_in.h */
-    bool must_report; /* even if it moves no byte in this process */
-    bool connected; /* known to have been */
-    bool is_sdp;     /* opened as AF_INET_SDP or AF_INET6_SDP */
-    enum reason unfit;        /* why an unconnected socket will not shift */
+    bool closed;       /* the program is done with it */
+    bool aborted;      /* closed with unread bytes */
+    bool lingering;    /* closed, but the peer's library may still write to the kernel socket */
+    bool stands_in;    /* the descriptors now name a local socket: see stand_in.h */
+    bool must_report;  /* even if it moves no byte in this process */
+    bool connected;    /* known to have been */
+    bool is_sdp;       /* opened as AF_INET_SDP or AF_INET6_SDP */
+    enum reason unfit; /* why an unconnected socket will not shift */
     enum reason unfit_accepted; /* and why those that it accepts will not */
     enum blocking blocking;
     bool timeouts_known;
@@ -108,7 +108,7 @@ struct conn {
     bool attended; /* a thread of the program has armed the link since the service last looked */
     bool being_tended; /* the service is in `task`, and will see for itself what is left to do */
     unsigned service_wants; /* what the service has armed the link for */
-    uint64_t lease_until; /* while non-zero, the service leaves the link's descriptor alone */
+    uint64_t lease_until;   /* while non-zero, the service leaves the link's descriptor alone */
     uint64_t stall_since;
     uint64_t stall_released;
     uint64_t stall_consumed;
@@ -173,7 +173,7 @@ static inline bool conn_is_forced(const struct conn *conn)
     return conn->use == USE_SHM || conn->use == USE_RDMA;
 }
 
-/* Whether the kernel serves it now and always will. */
+/* Whether the kernel serves it now, and will unless it is yet to be connected. */
 static inline bool conn_is_settled(const struct conn *conn)
 {
     return !conn->foreign && (conn->phase == PHASE_PLAIN || conn->phase == PHASE_UNCONNECTED);

@@ -134,7 +134,8 @@ int stream_setsockopt(int fd, int level, int name, const void *value, socklen_t 
     return end(&control, result);
 }
 
-static int get_option(struct conn *conn, int fd, int level, int name, void *value, socklen_t *length)
+static int get_option(struct conn *conn, int fd, int level, int name, void *value,
+                      socklen_t *length)
 {
     if (conn && level == SOL_SHUNT && name == SHUNT_RECORD) {
         const struct record record = records_snapshot(conn);

@@ -143,7 +143,8 @@ unsigned conn_unattended_wants(const struct conn *conn)
     const struct tx *tx = &conn->tx;
     unsigned wants = LINK_UNATTENDED;
 
-    if (tx->state == TX_LINK && (!tx_is_flushed(tx) || (conn->link->lent && (tx->shut || tx->closing))))
+    if (tx->state == TX_LINK &&
+        (!tx_is_flushed(tx) || (conn->link->lent && (tx->shut || tx->closing))))
         wants |= LINK_OUT;
     if (!rx_needs_link(&conn->rx) && !tx_needs_link(tx))
         wants |= LINK_DELIVERY;

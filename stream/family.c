@@ -56,9 +56,9 @@ static void answer(struct task *self)
 bool family_heed(void)
 {
     lock_take(&lock);
-    const bool heeds = (heeders > 0 && task.enrolled) ||
-                       ((task.enrolled || service_enrol(&task, answer)) &&
-                        service_watch(&task, bell, EPOLLIN | EPOLLET));
+    const bool heeds =
+        (heeders > 0 && task.enrolled) || ((task.enrolled || service_enrol(&task, answer)) &&
+                                           service_watch(&task, bell, EPOLLIN | EPOLLET));
     heeders += heeds;
     if (!heeds)
         service_wake(&task);

@@ -23,7 +23,7 @@ void stream_in_parent(void)
 
 static void forget_parent_threads(struct conn *conn)
 {
-    LIST_EACH(node, &conn->watchers) {
+    LIST_EACH (node, &conn->watchers) {
         if (CONTAINER_OF(node, struct watcher, node)->is_thread)
             list_remove(&conn->watchers, node);
     }

@@ -16,7 +16,7 @@
 
 struct io {
     struct cursor bytes;
-    int flags; /* MSG_ flags */
+    int flags;                /* MSG_ flags */
     struct file_source *file; /* for sendfile(): where `bytes` is refilled from */
 
     ssize_t result; /* of a served call; errno goes with it */
@@ -28,6 +28,12 @@ struct io {
 
 bool stream_receive(int fd, struct io *io);
 ssize_t stream_received(struct io *io, ssize_t result);
+
+/* Keeps the error of a later part of a call for the next call, as the kernel does. */
+void stream_keep_error(int fd, int error);
+
+/* After a splice() between descriptors that have escaped. */
+void stream_count_spliced(int from, int to, size_t bytes);
 
 bool stream_send(int fd, struct io *io);
 ssize_t stream_sent(struct io *io, ssize_t result);

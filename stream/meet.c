@@ -64,7 +64,8 @@ void meet_failed(struct conn *conn, enum reason reason, bool may_retry)
     conn->effort = 0;
     conn_set_reason(conn, reason);
     if (conn_is_forced(conn)) {
-        conn_log(conn, "a rule demands %s, and there is no link", conn->use == USE_SHM ? "shm" : "rdma");
+        conn_log(conn, "a rule demands %s, and there is no link",
+                 conn->use == USE_SHM ? "shm" : "rdma");
         conn_reset(conn, reason);
     } else {
         conn_log(conn, "staying on TCP (%s): %s", reason_word(reason), reason_text(reason));

@@ -1,4 +1,5 @@
-/* What happens to all connections at once: start, exit, exec, and a change of the process's standing. */
+/* What happens to all connections at once: start, exit, exec, and a change of the process's
+ * standing. */
 #pragma once
 
 #include "base/signals.h"

@@ -152,7 +152,8 @@ void proof_swallow(struct conn *conn)
     struct proof_bytes proof;
     struct cursor into = cursor_of(&proof, sizeof proof);
     const ssize_t peeked = unread > 0 ? kernel_receive(conn->fd, &into, unread, LINK_PEEK) : 0;
-    const size_t known = min_size(peeked > 0 ? (size_t)peeked : 0, offsetof(struct proof_bytes, secret));
+    const size_t known =
+        min_size(peeked > 0 ? (size_t)peeked : 0, offsetof(struct proof_bytes, secret));
     const bool fits = memcmp(&proof, &conn->rx.proof, known) == 0;
 
     if (fits && peeked == sizeof proof && tag_of(&proof) == le64toh(proof.tag)) {

@@ -1,4 +1,5 @@
-/* poll()'s view of an engaged connection. Events and interests are POLL bits, which epoll shares. */
+/* poll()'s view of an engaged connection. Events and interests are POLL bits, which epoll shares.
+ */
 #pragma once
 
 #include "stream/conn.h"

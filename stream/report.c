@@ -31,13 +31,12 @@ static void write_line(const struct record *record)
 
     if (record->reason != REASON_NONE)
         snprintf(reason, sizeof reason, "\"%s\"", reason_word(record->reason));
-    const int length =
-        snprintf(line, sizeof line,
-                 "{\"pid\":%d,\"local\":\"%s\",\"peer\":\"%s\",\"carrier\":\"%s\",\"reason\":%s,"
-                 "\"sent\":" COUNTS_FORMAT ",\"received\":" COUNTS_FORMAT "}\n",
-                 self_pid(), endpoint_format(&record->local, local),
-                 endpoint_format(&record->peer, peer), carriers[record->carrier], reason,
-                 COUNTS(record->sent), COUNTS(record->received));
+    const int length = snprintf(
+        line, sizeof line,
+        "{\"pid\":%d,\"local\":\"%s\",\"peer\":\"%s\",\"carrier\":\"%s\",\"reason\":%s,"
+        "\"sent\":" COUNTS_FORMAT ",\"received\":" COUNTS_FORMAT "}\n",
+        self_pid(), endpoint_format(&record->local, local), endpoint_format(&record->peer, peer),
+        carriers[record->carrier], reason, COUNTS(record->sent), COUNTS(record->received));
     log_append(settings.report, line, (size_t)length);
 }
 

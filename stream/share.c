@@ -306,7 +306,8 @@ void share_rejoin(struct conn *conn)
 
 bool share_takes_report(struct conn *conn, bool moved_bytes)
 {
-    if (!moved_bytes && (conn->share->holders > 0 || share_state_of(conn->share->word) == SHARE_ENGAGED))
+    if (!moved_bytes &&
+        (conn->share->holders > 0 || share_state_of(conn->share->word) == SHARE_ENGAGED))
         return false;
     return !atomic_exchange(&conn->share->reported, true) || moved_bytes;
 }

@@ -41,7 +41,7 @@ static struct bell *make_bell(void)
 
 static void close_all(struct list *list)
 {
-    LIST_EACH(node, list) {
+    LIST_EACH (node, list) {
         struct bell *bell = CONTAINER_OF(node, struct bell, node);
 
         list_remove(list, node);

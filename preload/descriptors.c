@@ -1,0 +1,149 @@
+/* The calls that copy and close descriptors. */
+#include "stream/descriptors.h"
+#include "base/own_fd.h"
+#include "base/self.h"
+#include "preload/export.h"
+#include "stream/control.h"
+#include "stream/escape.h"
+#include "stream/table.h"
+#include "wait/epoll_set.h"
+
+#include <limits.h>
+
+void preload_forget(int fd)
+{
+    stream_forget(fd);
+    epoll_forget(fd);
+}
+
+/* As far as the program can know, the library's descriptors are not open. */
+static bool is_guarded(int fd)
+{
+    return own_fd_is(fd) && !service_is_this_thread() && !self_is_borrowed();
+}
+
+EXPORT int close(int fd)
+{
+    if (is_guarded(fd)) {
+        errno = EBADF;
+        return -1;
+    }
+    /* A cancellation that is due must find the descriptor still tracked. */
+    if (stream_tracks(fd))
+        pthread_testcancel();
+    preload_forget(fd);
+    return REAL(close)(fd);
+}
+
+EXPORT int close_range(unsigned first, unsigned last, int flags)
+{
+    if (first > last || first > INT_MAX || (flags & ~(int)CLOSE_RANGE_UNSHARE))
+        return REAL(close_range)(first, last, flags);
+    for (int fd = stream_next((int)first); fd >= 0 && (unsigned)fd <= last;
+         fd = stream_next(fd + 1))
+        stream_forget(fd);
+    epoll_forget_range(first, last);
+
+    for (int own;
+         (own = own_fd_next((int)first)) >= 0 && (unsigned)own <= last && is_guarded(own);) {
+        if ((unsigned)own > first && REAL(close_range)(first, (unsigned)own - 1, flags) != 0)
+            return -1;
+        first = (unsigned)own + 1;
+    }
+    return first <= last ? REAL(close_range)(first, last, flags) : 0;
+}
+
+EXPORT void closefrom(int first)
+{
+    const int saved_errno = errno;
+
+    first = first < 0 ? 0 : first;
+    if (close_range((unsigned)first, UINT_MAX, 0) != 0)
+        for (int fd = getdtablesize() - 1; fd >= first; fd--)
+            close(fd);
+    errno = saved_errno;
+}
+
+static int copied(int fd, int copy)
+{
+    if (copy >= 0 && copy != fd) {
+        stream_copied(fd, copy);
+        epoll_copied(fd, copy);
+    }
+    return copy;
+}
+
+EXPORT int dup(int fd)
+{
+    return copied(fd, WITH_ROOM(REAL(dup)(fd)));
+}
+
+static bool is_open(int fd)
+{
+    const int saved_errno = errno;
+    const bool open = REAL(fcntl)(fd, F_GETFD) >= 0;
+
+    errno = saved_errno;
+    return open;
+}
+
+static void clear_target(int fd, int target)
+{
+    if (is_guarded(target)) {
+        stream_vacate();
+        own_fd_unguard(target);
+    }
+    if ((stream_tracks(target) || epoll_set_of(target)) && is_open(fd))
+        preload_forget(target);
+    /* Before the copy exists, since stdio in another thread may use it at once. */
+    if (target >= 0 && target <= STDERR_FILENO)
+        stream_escape(fd);
+}
+
+/* `flags` is -1 for dup2(). */
+static int copy_onto(int fd, int target, int flags)
+{
+    /* Within a task the service thread may hold a low descriptor, which could be the target. */
+    const bool pauses = own_fd_next(0) >= 0 && signal_state.depth == 0 && !self_is_borrowed();
+
+    if (fd != target && (flags == -1 || !(flags & ~O_CLOEXEC)))
+        clear_target(fd, target);
+    if (pauses) {
+        signals_defer();
+        service_pause();
+    }
+
+    const int result = flags == -1 ? REAL(dup2)(fd, target) : REAL(dup3)(fd, target, flags);
+
+    if (pauses) {
+        service_resume();
+        stream_leave(errno);
+    }
+    return copied(fd, result);
+}
+
+EXPORT int dup2(int fd, int target)
+{
+    return copy_onto(fd, target, -1);
+}
+
+EXPORT int dup3(int fd, int target, int flags)
+{
+    return flags == -1 ? REAL(dup3)(fd, target, flags) : copy_onto(fd, target, flags);
+}
+
+EXPORT int fcntl(int fd, int command, ...)
+{
+    va_list rest;
+
+    va_start(rest, command);
+    const long argument = va_arg(rest, long);
+    va_end(rest);
+    if (command == F_DUPFD || command == F_DUPFD_CLOEXEC)
+        return copied(fd, WITH_ROOM(REAL(fcntl)(fd, command, argument)));
+    if (command == F_SETFL && stream_tracks(fd))
+        return stream_set_flags(fd, (int)argument);
+    return REAL(fcntl)(fd, command, argument);
+}
+
+EXPORT_ALIAS(fcntl64, fcntl);

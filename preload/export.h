@@ -1,0 +1,48 @@
+/* What the entry points share. A function marked EXPORT takes the place of libc's. */
+#pragma once
+
+#include "base/real.h"
+#include "stream/process.h"
+
+#include <errno.h>
+#include <stdbool.h>
+
+#define EXPORT __attribute__((visibility("default")))
+
+/* A second libc name for an entry point. */
+#define EXPORT_ALIAS(name, target) EXPORT __typeof__(name) name __attribute__((alias(#target)))
+
+_Static_assert(sizeof(off_t) == 8 && sizeof(long) == 8, "the 64 variants are aliases");
+
+/* The fortified calls, which glibc declares only for fortified programs. */
+/* NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
+ssize_t __read_chk(int fd, void *buffer, size_t length, size_t room);
+ssize_t __recv_chk(int fd, void *buffer, size_t length, size_t room, int flags);
+ssize_t __recvfrom_chk(int fd, void *buffer, size_t length, size_t room, int flags,
+                       struct sockaddr *address, socklen_t *address_length);
+int __poll_chk(struct pollfd *fds, nfds_t count, int timeout, size_t room);
+int __ppoll_chk(struct pollfd *fds, nfds_t count, const struct timespec *timeout,
+                const sigset_t *mask, size_t room);
+int __dprintf_chk(int fd, int level, const char *format, ...);
+_Noreturn void __chk_fail(void);
+/* NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
+
+/* After a call that makes descriptors has failed: whether it is worth making once more. */
+static inline bool made_room(int errno_before)
+{
+    if (errno != EMFILE || !stream_vacate())
+        return false;
+    errno = errno_before;
+    return true;
+}
+
+/* Makes `call` again if it failed only because the library's own descriptors were in the way. */
+#define WITH_ROOM(call)                                             \
+    __extension__({                                                 \
+        const int errno_before_ = errno;                            \
+        const int result_ = (call);                                 \
+        result_ < 0 && made_room(errno_before_) ? (call) : result_; \
+    })
+
+/* Before `fd` is closed. */
+void preload_forget(int fd);

@@ -1,0 +1,227 @@
+/* The library's start, and the calls that copy or end a process. */
+#include "base/log.h"
+#include "base/self.h"
+#include "config/config.h"
+#include "link/service.h"
+#include "preload/export.h"
+#include "stream/descriptors.h"
+#include "stream/escape.h"
+#include "stream/fork.h"
+#include "wait/epoll_set.h"
+
+#include <paths.h>
+
+static __thread bool fork_is_prepared;
+
+static bool fork_needs_care(void)
+{
+    return !stream_is_inert() && (stream_end() > 0 || fd_map_end(&epoll_sets) > 0) &&
+           !self_is_borrowed();
+}
+
+static void prepare_fork(void)
+{
+    fork_is_prepared = fork_needs_care();
+    if (!fork_is_prepared)
+        return;
+
+    const int saved_errno = stream_enter();
+
+    service_pause();
+    stream_before_fork();
+    errno = saved_errno;
+}
+
+static void resume_parent(void)
+{
+    if (!fork_is_prepared)
+        return;
+    stream_in_parent();
+    service_resume();
+    stream_leave(errno);
+}
+
+static void resume_child(void)
+{
+    const int saved_errno = errno;
+
+    if (stream_is_inert())
+        return;
+    self_adopt();
+    signals_after_fork();
+    if (!fork_is_prepared)
+        return;
+    stream_in_child(epoll_after_fork);
+    service_resume();
+    stream_leave(saved_errno);
+}
+
+static void finish_at_exit(int status, void *unused)
+{
+    (void)status;
+    (void)unused;
+    stream_exit();
+}
+
+__attribute__((constructor)) static void start(void)
+{
+    const int saved_errno = errno;
+
+    (void)REAL(close);
+    self_adopt();
+    log_remember_stderr();
+    if (stream_end() == 0)
+        config_capture();
+    /* An allocator that starts at its first use must get its fork handlers in before these. */
+    void *volatile first = malloc(1);
+    free(first);
+    pthread_atfork(prepare_fork, resume_parent, resume_child);
+    /* Registered this early, it runs after every handler and destructor that might use a socket. */
+    on_exit(finish_at_exit, NULL);
+    at_quick_exit(stream_exit);
+    errno = saved_errno;
+}
+
+/* The service is paused before any fork handler takes a lock that a task might be waiting for. */
+static pid_t fork_with(pid_t (*real)(void))
+{
+    if (!fork_needs_care())
+        return real();
+
+    const int saved_errno = stream_enter();
+
+    stream_escape_inheritable_leftovers();
+    service_pause();
+    errno = saved_errno;
+
+    const pid_t child = real();
+
+    service_resume();
+    stream_leave(errno);
+    return child;
+}
+
+EXPORT pid_t fork(void)
+{
+    return fork_with(REAL(fork));
+}
+
+static pid_t fork_without_handlers(void)
+{
+    prepare_fork();
+
+    const pid_t child = REAL(_Fork)();
+
+    if (child == 0)
+        resume_child();
+    else
+        resume_parent();
+    return child;
+}
+
+EXPORT pid_t _Fork(void)
+{
+    return fork_with(fork_without_handlers);
+}
+
+/*
+ * A vfork() child has its own descriptors but the parent's tables, so it could neither follow its
+ * dup2() calls nor hand a socket back before exec. While that may matter, vfork() is fork().
+ */
+#if defined(__x86_64__) || defined(__aarch64__)
+__attribute__((used)) static real_function choose_vfork(void)
+{
+    return stream_is_active() ? (real_function)fork : real_find(REAL_vfork);
+}
+
+/* The child would wreck the frame of a C function that called vfork() and returned. */
+__asm__(".pushsection .text\n"
+        ".globl vfork\n"
+        ".type vfork, %function\n"
+        "vfork:\n"
+#if defined(__x86_64__)
+        "    endbr64\n"
+        "    push %rax\n"
+        "    call choose_vfork\n"
+        "    pop %rcx\n"
+        "    jmp *%rax\n"
+#else
+        "    hint 34\n"
+        "    stp x29, x30, [sp, #-16]!\n"
+        "    bl choose_vfork\n"
+        "    ldp x29, x30, [sp], #16\n"
+        "    mov x16, x0\n"
+        "    br x16\n"
+#endif
+        ".size vfork, . - vfork\n"
+        ".popsection\n");
+#else
+EXPORT pid_t vfork(void)
+{
+    return fork();
+}
+#endif
+
+/* No handler runs in such a child, so it must find nothing but plain TCP. */
+EXPORT int clone(int (*run)(void *), void *stack, int flags, void *argument, ...)
+{
+    va_list rest;
+
+    va_start(rest, argument);
+    void *parent_id = va_arg(rest, void *);
+    void *storage = va_arg(rest, void *);
+    void *child_id = va_arg(rest, void *);
+    va_end(rest);
+    if (!(flags & CLONE_THREAD))
+        stream_abandon_all();
+    return REAL(clone)(run, stack, flags, argument, parent_id, storage, child_id);
+}
+
+static int silence_standard_streams(void)
+{
+    const int null = open(_PATH_DEVNULL, O_RDWR);
+
+    if (null < 0)
+        return -1;
+    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
+        dup2(null, fd);
+    if (null > STDERR_FILENO)
+        close(null);
+    return 0;
+}
+
+/* glibc's own would end the parent without a call that Shunt sees. */
+EXPORT int daemon(int keeps_folder, int keeps_streams)
+{
+    if (stream_end() == 0)
+        return REAL(daemon)(keeps_folder, keeps_streams);
+
+    const pid_t child = fork();
+
+    if (child > 0)
+        _exit(EXIT_SUCCESS);
+    if (child < 0 || setsid() < 0 || (!keeps_folder && chdir("/") != 0))
+        return -1;
+    return keeps_streams ? 0 : silence_standard_streams();
+}
+
+EXPORT void _exit(int status)
+{
+    stream_exit();
+    REAL(_exit)(status);
+    __builtin_unreachable();
+}
+
+EXPORT_ALIAS(_Exit, _exit);
+
+EXPORT void pthread_exit(void *result)
+{
+    if (!stream_is_inert() && gettid() == self_pid()) {
+        const int saved_errno = stream_enter();
+
+        service_outlive_nobody();
+        stream_leave(saved_errno);
+    }
+    REAL(pthread_exit)(result);
+    __builtin_unreachable();
+}

@@ -1,0 +1,56 @@
+/* The common calls that make other descriptors. They must not fail for want of Shunt's. */
+#include "preload/export.h"
+
+static mode_t mode_for(int flags, va_list rest)
+{
+    return (flags & O_CREAT) || (flags & O_TMPFILE) == O_TMPFILE ? va_arg(rest, mode_t) : 0;
+}
+
+EXPORT int open(const char *path, int flags, ...)
+{
+    va_list rest;
+
+    va_start(rest, flags);
+    const mode_t mode = mode_for(flags, rest);
+    va_end(rest);
+    return WITH_ROOM(REAL(open)(path, flags, mode));
+}
+
+EXPORT_ALIAS(open64, open);
+
+EXPORT int openat(int folder, const char *path, int flags, ...)
+{
+    va_list rest;
+
+    va_start(rest, flags);
+    const mode_t mode = mode_for(flags, rest);
+    va_end(rest);
+    return WITH_ROOM(REAL(openat)(folder, path, flags, mode));
+}
+
+EXPORT_ALIAS(openat64, openat);
+
+EXPORT FILE *fopen(const char *path, const char *mode)
+{
+    const int errno_before = errno;
+    FILE *file = REAL(fopen)(path, mode);
+
+    return !file && made_room(errno_before) ? REAL(fopen)(path, mode) : file;
+}
+
+EXPORT_ALIAS(fopen64, fopen);
+
+EXPORT int pipe(int fds[2])
+{
+    return WITH_ROOM(REAL(pipe)(fds));
+}
+
+EXPORT int pipe2(int fds[2], int flags)
+{
+    return WITH_ROOM(REAL(pipe2)(fds, flags));
+}
+
+EXPORT int socketpair(int family, int type, int protocol, int fds[2])
+{
+    return WITH_ROOM(REAL(socketpair)(family, type, protocol, fds));
+}

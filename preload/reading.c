@@ -1,0 +1,155 @@
+/* read() and the recv() family. */
+#include "preload/export.h"
+#include "preload/vector.h"
+#include "stream/io.h"
+#include "stream/table.h"
+#include "wait/outcome.h"
+
+#include "base/clock.h"
+
+static struct io receiving(struct cursor bytes, int flags)
+{
+    static char nowhere;
+
+    /* With MSG_TRUNC nothing is stored, and the buffer may be NULL. */
+    if (flags & MSG_TRUNC)
+        bytes = cursor_of(&nowhere, bytes.left);
+    return (struct io){.bytes = bytes, .flags = flags};
+}
+
+static inline ssize_t read_any(int fd, void *buffer, size_t length)
+{
+    if (!stream_tracks(fd) || length == 0)
+        return REAL(read)(fd, buffer, length);
+
+    struct io io = {.bytes = buffer_cursor(buffer, length)};
+
+    return stream_receive(fd, &io) ? io.result
+                                   : stream_received(&io, REAL(read)(fd, buffer, length));
+}
+
+EXPORT ssize_t read(int fd, void *buffer, size_t length)
+{
+    return read_any(fd, buffer, length);
+}
+
+EXPORT ssize_t __read_chk(int fd, void *buffer, size_t length, size_t room)
+{
+    if (length > room)
+        __chk_fail();
+    return read_any(fd, buffer, length);
+}
+
+EXPORT ssize_t readv(int fd, const struct iovec *pieces, int count)
+{
+    struct io io = {0};
+
+    if (!stream_tracks(fd) || !vector_cursor(&io.bytes, pieces, (size_t)count) || !io.bytes.left)
+        return REAL(readv)(fd, pieces, count);
+    return stream_receive(fd, &io) ? io.result
+                                   : stream_received(&io, REAL(readv)(fd, pieces, count));
+}
+
+EXPORT ssize_t preadv2(int fd, const struct iovec *pieces, int count, off_t offset, int flags)
+{
+    struct io io = {.flags = flags & RWF_NOWAIT ? MSG_DONTWAIT : 0};
+
+    if (offset != -1 || !stream_tracks(fd) || !vector_cursor(&io.bytes, pieces, (size_t)count) ||
+        !io.bytes.left)
+        return REAL(preadv2)(fd, pieces, count, offset, flags);
+    return stream_receive(fd, &io)
+               ? io.result
+               : stream_received(&io, REAL(preadv2)(fd, pieces, count, offset, flags));
+}
+
+EXPORT_ALIAS(preadv64v2, preadv2);
+
+static inline ssize_t receive_any(int fd, void *buffer, size_t length, int flags,
+                                  struct sockaddr *address, socklen_t *address_length)
+{
+    if (!stream_tracks(fd))
+        return REAL(recvfrom)(fd, buffer, length, flags, address, address_length);
+
+    struct io io = receiving(buffer_cursor(buffer, length), flags);
+
+    if (!stream_receive(fd, &io))
+        return stream_received(&io,
+                               REAL(recvfrom)(fd, buffer, length, flags, address, address_length));
+    if (io.result >= 0 && address && address_length)
+        *address_length = 0;
+    return io.result;
+}
+
+EXPORT ssize_t recv(int fd, void *buffer, size_t length, int flags)
+{
+    return receive_any(fd, buffer, length, flags, NULL, NULL);
+}
+
+EXPORT ssize_t __recv_chk(int fd, void *buffer, size_t length, size_t room, int flags)
+{
+    return __recvfrom_chk(fd, buffer, length, room, flags, NULL, NULL);
+}
+
+EXPORT ssize_t recvfrom(int fd, void *buffer, size_t length, int flags, struct sockaddr *address,
+                        socklen_t *address_length)
+{
+    return receive_any(fd, buffer, length, flags, address, address_length);
+}
+
+EXPORT ssize_t __recvfrom_chk(int fd, void *buffer, size_t length, size_t room, int flags,
+                              struct sockaddr *address, socklen_t *address_length)
+{
+    if (length > room)
+        __chk_fail();
+    return receive_any(fd, buffer, length, flags, address, address_length);
+}
+
+EXPORT ssize_t recvmsg(int fd, struct msghdr *message, int flags)
+{
+    struct cursor bytes;
+
+    if (!stream_tracks(fd) || !message ||
+        !vector_cursor(&bytes, message->msg_iov, message->msg_iovlen))
+        return REAL(recvmsg)(fd, message, flags);
+
+    struct io io = receiving(bytes, flags);
+
+    if (!stream_receive(fd, &io))
+        return stream_received(&io, REAL(recvmsg)(fd, message, flags));
+    if (io.result >= 0) {
+        message->msg_namelen = message->msg_name ? 0 : message->msg_namelen;
+        message->msg_controllen = 0;
+        message->msg_flags = flags & MSG_CMSG_CLOEXEC;
+    }
+    return io.result;
+}
+
+/* As in the kernel, the timeout is looked at only between two messages. */
+EXPORT int recvmmsg(int fd, struct mmsghdr *messages, unsigned count, int flags,
+                    struct timespec *timeout)
+{
+    if (!stream_tracks(fd) || !timeout_is_valid(timeout))
+        return REAL(recvmmsg)(fd, messages, count, flags, timeout);
+
+    const int saved_errno = errno;
+    const uint64_t deadline = deadline_after(timeout);
+    int each = flags & ~MSG_WAITFORONE;
+    unsigned done = 0;
+
+    while (done < count && (done == 0 || clock_now() < deadline)) {
+        const ssize_t length = recvmsg(fd, &messages[done].msg_hdr, each);
+
+        if (length < 0 && done == 0)
+            return -1;
+        if (length < 0) {
+            stream_keep_error(fd, errno);
+            break;
+        }
+        messages[done++].msg_len = (unsigned)length;
+        each |= flags & MSG_WAITFORONE ? MSG_DONTWAIT : 0;
+    }
+    if (timeout && deadline != NEVER)
+        *timeout = clock_left(deadline);
+    errno = saved_errno;
+    return (int)done;
+}

@@ -1,0 +1,78 @@
+/* The calls that change a process's credentials, namespaces or seccomp filter. */
+#include "preload/sandbox.h"
+
+#include "preload/export.h"
+#include "wait/epoll_set.h"
+
+#include <limits.h>
+#include <linux/capability.h>
+#include <linux/seccomp.h>
+#include <sys/syscall.h>
+
+#define CREDENTIAL_CALL(name, parameters, arguments) \
+    EXPORT int name parameters                       \
+    {                                                \
+        return SUSPENDED(REAL(name) arguments);      \
+    }
+
+CREDENTIAL_CALL(setuid, (uid_t user), (user))
+CREDENTIAL_CALL(seteuid, (uid_t user), (user))
+CREDENTIAL_CALL(setfsuid, (uid_t user), (user))
+CREDENTIAL_CALL(setreuid, (uid_t real, uid_t effective), (real, effective))
+CREDENTIAL_CALL(setresuid, (uid_t real, uid_t effective, uid_t saved), (real, effective, saved))
+CREDENTIAL_CALL(setgid, (gid_t group), (group))
+CREDENTIAL_CALL(setegid, (gid_t group), (group))
+CREDENTIAL_CALL(setfsgid, (gid_t group), (group))
+CREDENTIAL_CALL(setregid, (gid_t real, gid_t effective), (real, effective))
+CREDENTIAL_CALL(setresgid, (gid_t real, gid_t effective, gid_t saved), (real, effective, saved))
+CREDENTIAL_CALL(setgroups, (size_t count, const gid_t *groups), (count, groups))
+CREDENTIAL_CALL(initgroups, (const char *user, gid_t group), (user, group))
+
+int capset(cap_user_header_t header, const struct __user_cap_data_struct *data);
+
+EXPORT int capset(cap_user_header_t header, const struct __user_cap_data_struct *data)
+{
+    return (int)SUSPENDED(REAL(syscall)(SYS_capset, header, data));
+}
+
+/* Sockets stay in the namespace that made them, where the library could no longer meet. */
+EXPORT int unshare(int flags)
+{
+    return SUSPENDED((stream_abandon_all(), REAL(unshare)(flags)));
+}
+
+EXPORT int setns(int fd, int type)
+{
+    return SUSPENDED((stream_abandon_all(), REAL(setns)(fd, type)));
+}
+
+void sandbox_enter(void)
+{
+    if (stream_is_inert())
+        return;
+    stream_go_inert();
+    epoll_forget_range(0, UINT_MAX);
+}
+
+static bool changes_credentials(int option, unsigned long first)
+{
+    return option == PR_SET_KEEPCAPS || option == PR_SET_SECUREBITS || option == PR_CAPBSET_DROP ||
+           (option == PR_CAP_AMBIENT && first != PR_CAP_AMBIENT_IS_SET);
+}
+
+EXPORT int prctl(int option, ...)
+{
+    unsigned long values[4];
+    va_list rest;
+
+    va_start(rest, option);
+    for (size_t i = 0; i < COUNT_OF(values); i++)
+        values[i] = va_arg(rest, unsigned long);
+    va_end(rest);
+    /* A NULL filter only asks whether the kernel has seccomp. */
+    if (option == PR_SET_SECCOMP && (values[0] == SECCOMP_MODE_STRICT || values[1] != 0))
+        sandbox_enter();
+    if (changes_credentials(option, values[0]))
+        return SUSPENDED(REAL(prctl)(option, values[0], values[1], values[2], values[3]));
+    return REAL(prctl)(option, values[0], values[1], values[2], values[3]);
+}

@@ -1,0 +1,26 @@
+/* The calls that install signal handlers. */
+#include "base/signals.h"
+#include "preload/export.h"
+
+sighandler_t bsd_signal(int number, sighandler_t handler) __THROW;
+
+EXPORT int sigaction(int number, const struct sigaction *action, struct sigaction *old)
+{
+    return signals_set_action(number, action, old);
+}
+
+EXPORT sighandler_t signal(int number, sighandler_t handler)
+{
+    return signals_set_handler(REAL(signal), number, handler);
+}
+
+EXPORT_ALIAS(bsd_signal, signal);
+EXPORT_ALIAS(ssignal, signal);
+
+EXPORT sighandler_t sysv_signal(int number, sighandler_t handler)
+{
+    return signals_set_handler(REAL(sysv_signal), number, handler);
+}
+
+/* What signal() becomes in a program built for strict ISO C. */
+EXPORT_ALIAS(__sysv_signal, sysv_signal);

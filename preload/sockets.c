@@ -1,0 +1,131 @@
+/* The calls that make, connect and control sockets. */
+#include "base/own_fd.h"
+#include "preload/export.h"
+#include "stream/control.h"
+#include "stream/descriptors.h"
+#include "stream/table.h"
+
+/* OFED's numbers. Linux has since given them to families that have no stream sockets. */
+#define AF_INET_SDP 27
+#define AF_INET6_SDP 28
+
+static int without_sdp(int family)
+{
+    return family == AF_INET_SDP ? AF_INET : family == AF_INET6_SDP ? AF_INET6 : family;
+}
+
+/* Calls that Shunt does not see will need descriptors too. */
+static void leave_room_after(int fd)
+{
+    if (own_fd_crowded_by(fd))
+        stream_vacate();
+}
+
+EXPORT int socket(int family, int type, int protocol)
+{
+    const int inet = without_sdp(family);
+    const bool is_tcp = (inet == AF_INET || inet == AF_INET6) &&
+                        (type & ~(SOCK_NONBLOCK | SOCK_CLOEXEC)) == SOCK_STREAM &&
+                        (protocol == 0 || protocol == IPPROTO_TCP);
+    const int fd = WITH_ROOM(REAL(socket)(is_tcp ? inet : family, type, protocol));
+
+    if (fd >= 0 && is_tcp) {
+        stream_track(fd, inet != family);
+        leave_room_after(fd);
+    }
+    return fd;
+}
+
+/* A program that opened an SDP socket may name that family in its addresses too. */
+static const struct sockaddr *as_inet(int fd, const struct sockaddr *address, socklen_t length,
+                                      struct sockaddr_storage *copy)
+{
+    if (!stream_is_sdp(fd) || !address || length < sizeof *address || length > sizeof *copy)
+        return address;
+    memcpy(copy, address, length);
+    copy->ss_family = (sa_family_t)without_sdp(copy->ss_family);
+    return (const struct sockaddr *)copy;
+}
+
+EXPORT int bind(int fd, const struct sockaddr *address, socklen_t length)
+{
+    struct sockaddr_storage copy;
+
+    return REAL(bind)(fd, as_inet(fd, address, length, &copy), length);
+}
+
+EXPORT int connect(int fd, const struct sockaddr *address, socklen_t length)
+{
+    struct sockaddr_storage copy;
+
+    if (!stream_tracks(fd) || !address || length < sizeof address->sa_family)
+        return REAL(connect)(fd, address, length);
+    if (address->sa_family == AF_UNSPEC) {
+        stream_disconnecting(fd);
+        return REAL(connect)(fd, address, length);
+    }
+    address = as_inet(fd, address, length, &copy);
+
+    const int result = REAL(connect)(fd, address, length);
+
+    if (result == 0 || errno == EINPROGRESS || errno == EINTR)
+        stream_connecting(fd, address, length, result == 0);
+    return result;
+}
+
+static int accepted(int listener, int fd)
+{
+    if (fd >= 0) {
+        stream_accepted(listener, fd);
+        leave_room_after(fd);
+    }
+    return fd;
+}
+
+EXPORT int accept(int listener, struct sockaddr *address, socklen_t *length)
+{
+    return accepted(listener, WITH_ROOM(REAL(accept)(listener, address, length)));
+}
+
+EXPORT int accept4(int listener, struct sockaddr *address, socklen_t *length, int flags)
+{
+    return accepted(listener, WITH_ROOM(REAL(accept4)(listener, address, length, flags)));
+}
+
+EXPORT int shutdown(int fd, int how)
+{
+    return stream_tracks(fd) ? stream_shutdown(fd, how) : REAL(shutdown)(fd, how);
+}
+
+EXPORT int setsockopt(int fd, int level, int name, const void *value, socklen_t length)
+{
+    return stream_tracks(fd) ? stream_setsockopt(fd, level, name, value, length)
+                             : REAL(setsockopt)(fd, level, name, value, length);
+}
+
+EXPORT int getsockopt(int fd, int level, int name, void *value, socklen_t *length)
+{
+    return stream_tracks(fd) ? stream_getsockopt(fd, level, name, value, length)
+                             : REAL(getsockopt)(fd, level, name, value, length);
+}
+
+EXPORT int getsockname(int fd, struct sockaddr *address, socklen_t *length)
+{
+    return stream_get_name(fd, false, address, length);
+}
+
+EXPORT int getpeername(int fd, struct sockaddr *address, socklen_t *length)
+{
+    return stream_get_name(fd, true, address, length);
+}
+
+EXPORT int ioctl(int fd, unsigned long request, ...)
+{
+    va_list rest;
+
+    va_start(rest, request);
+    void *argument = va_arg(rest, void *);
+    va_end(rest);
+    return stream_tracks(fd) ? stream_ioctl(fd, request, argument)
+                             : REAL(ioctl)(fd, request, argument);
+}

@@ -1,0 +1,67 @@
+/* glibc's stdio reads, writes and closes with calls of its own, which no preload can see. */
+#include "preload/export.h"
+#include "stream/descriptors.h"
+#include "stream/escape.h"
+
+EXPORT FILE *fdopen(int fd, const char *mode)
+{
+    stream_escape(fd);
+    return REAL(fdopen)(fd, mode);
+}
+
+static void forget_file(FILE *file)
+{
+    if (stream_end() == 0 || !file)
+        return;
+
+    const int saved_errno = errno;
+
+    preload_forget(fileno_unlocked(file));
+    errno = saved_errno;
+}
+
+EXPORT int fclose(FILE *file)
+{
+    forget_file(file);
+    return REAL(fclose)(file);
+}
+
+EXPORT FILE *freopen(const char *path, const char *mode, FILE *file)
+{
+    forget_file(file);
+    return REAL(freopen)(path, mode, file);
+}
+
+EXPORT_ALIAS(freopen64, freopen);
+
+EXPORT int vdprintf(int fd, const char *format, va_list values)
+{
+    stream_escape(fd);
+    return REAL(vdprintf)(fd, format, values);
+}
+
+EXPORT int dprintf(int fd, const char *format, ...)
+{
+    va_list values;
+
+    va_start(values, format);
+    const int result = vdprintf(fd, format, values);
+    va_end(values);
+    return result;
+}
+
+EXPORT int __vdprintf_chk(int fd, int level, const char *format, va_list values)
+{
+    stream_escape(fd);
+    return REAL(__vdprintf_chk)(fd, level, format, values);
+}
+
+EXPORT int __dprintf_chk(int fd, int level, const char *format, ...)
+{
+    va_list values;
+
+    va_start(values, format);
+    const int result = __vdprintf_chk(fd, level, format, values);
+    va_end(values);
+    return result;
+}

@@ -1,0 +1,207 @@
+/* syscall(), by which programs such as Node reach the kernel past the other entry points. */
+#include "base/own_fd.h"
+#include "preload/export.h"
+#include "preload/sandbox.h"
+#include "stream/descriptors.h"
+#include "wait/epoll_set.h"
+
+#include <linux/seccomp.h>
+#include <sys/syscall.h>
+
+union argument {
+    long number;
+    int fd;
+    unsigned bits;
+    size_t size;
+    void *pointer;
+};
+
+_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "an int is the low half of an argument");
+
+static long in_kernel(long number, const union argument *a)
+{
+    return REAL(syscall)(number, a[0].number, a[1].number, a[2].number, a[3].number, a[4].number,
+                         a[5].number);
+}
+
+static long move_data(long number, const union argument *a)
+{
+    switch (number) {
+    case SYS_read:
+        return read(a[0].fd, a[1].pointer, a[2].size);
+    case SYS_write:
+        return write(a[0].fd, a[1].pointer, a[2].size);
+    case SYS_readv:
+        return readv(a[0].fd, a[1].pointer, a[2].fd);
+    case SYS_writev:
+        return writev(a[0].fd, a[1].pointer, a[2].fd);
+    case SYS_preadv2:
+        return preadv2(a[0].fd, a[1].pointer, a[2].fd, a[3].number, a[5].fd);
+    case SYS_pwritev2:
+        return pwritev2(a[0].fd, a[1].pointer, a[2].fd, a[3].number, a[5].fd);
+    case SYS_recvfrom:
+        return recvfrom(a[0].fd, a[1].pointer, a[2].size, a[3].fd, (struct sockaddr *)a[4].pointer,
+                        a[5].pointer);
+    case SYS_sendto:
+        return sendto(a[0].fd, a[1].pointer, a[2].size, a[3].fd, (struct sockaddr *)a[4].pointer,
+                      a[5].bits);
+    case SYS_recvmsg:
+        return recvmsg(a[0].fd, a[1].pointer, a[2].fd);
+    case SYS_sendmsg:
+        return sendmsg(a[0].fd, a[1].pointer, a[2].fd);
+    case SYS_recvmmsg:
+        return recvmmsg(a[0].fd, a[1].pointer, a[2].bits, a[3].fd, a[4].pointer);
+    case SYS_sendmmsg:
+        return sendmmsg(a[0].fd, a[1].pointer, a[2].bits, a[3].fd);
+    case SYS_sendfile:
+        return sendfile(a[0].fd, a[1].fd, a[2].pointer, a[3].size);
+    case SYS_splice:
+        return splice(a[0].fd, a[1].pointer, a[2].fd, a[3].pointer, a[4].size, a[5].bits);
+    default:
+        return in_kernel(number, a);
+    }
+}
+
+/* pselect6 passes its mask behind one more pointer. */
+static const sigset_t *mask_of_select(const void *argument)
+{
+    return argument ? *(const sigset_t *const *)argument : NULL;
+}
+
+static long wait_for_events(long number, const union argument *a)
+{
+    switch (number) {
+#ifdef SYS_poll
+    case SYS_poll:
+        return poll(a[0].pointer, a[1].bits, a[2].fd);
+    case SYS_select:
+        return select(a[0].fd, a[1].pointer, a[2].pointer, a[3].pointer, a[4].pointer);
+    case SYS_epoll_wait:
+        return epoll_wait(a[0].fd, a[1].pointer, a[2].fd, a[3].fd);
+#endif
+    case SYS_ppoll:
+        return ppoll(a[0].pointer, a[1].bits, a[2].pointer, a[3].pointer);
+    case SYS_pselect6:
+        return pselect(a[0].fd, a[1].pointer, a[2].pointer, a[3].pointer, a[4].pointer,
+                       mask_of_select(a[5].pointer));
+    case SYS_epoll_ctl:
+        return epoll_ctl(a[0].fd, a[1].fd, a[2].fd, a[3].pointer);
+    case SYS_epoll_pwait:
+        return epoll_pwait(a[0].fd, a[1].pointer, a[2].fd, a[3].fd, a[4].pointer);
+    case SYS_epoll_pwait2:
+        return epoll_pwait2(a[0].fd, a[1].pointer, a[2].fd, a[3].pointer, a[4].pointer);
+    default:
+        return move_data(number, a);
+    }
+}
+
+static long control_descriptor(long number, const union argument *a)
+{
+    switch (number) {
+    case SYS_close:
+        return close(a[0].fd);
+    case SYS_close_range:
+        return close_range(a[0].bits, a[1].bits, a[2].fd);
+    case SYS_dup:
+        return dup(a[0].fd);
+#ifdef SYS_dup2
+    case SYS_dup2:
+        return dup2(a[0].fd, a[1].fd);
+#endif
+    case SYS_dup3:
+        return dup3(a[0].fd, a[1].fd, a[2].fd);
+    case SYS_fcntl:
+        return fcntl(a[0].fd, a[1].fd, a[2].number);
+    case SYS_ioctl:
+        return ioctl(a[0].fd, a[1].size, a[2].pointer);
+    case SYS_shutdown:
+        return shutdown(a[0].fd, a[1].fd);
+    case SYS_setsockopt:
+        return setsockopt(a[0].fd, a[1].fd, a[2].fd, a[3].pointer, a[4].bits);
+    case SYS_getsockopt:
+        return getsockopt(a[0].fd, a[1].fd, a[2].fd, a[3].pointer, a[4].pointer);
+    case SYS_connect:
+        return connect(a[0].fd, (struct sockaddr *)a[1].pointer, a[2].bits);
+    case SYS_accept4:
+        return accept4(a[0].fd, (struct sockaddr *)a[1].pointer, a[2].pointer, a[3].fd);
+    default:
+        return wait_for_events(number, a);
+    }
+}
+
+/* Unlike libc's own versions of these calls, syscall() is no cancellation point. */
+static long on_descriptor(long number, const union argument *a)
+{
+    int cancel_state;
+
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+    const long result = control_descriptor(number, a);
+    pthread_setcancelstate(cancel_state, NULL);
+    return result;
+}
+
+/* libseccomp probes the kernel with calls that are meant to fail. */
+static bool installs_filter(const union argument *a)
+{
+    return (a[0].bits == SECCOMP_SET_MODE_STRICT && a[1].bits == 0) ||
+           (a[0].bits == SECCOMP_SET_MODE_FILTER && a[2].pointer);
+}
+
+static long dispatch(long number, const union argument *a)
+{
+    switch (number) {
+    case SYS_futex:
+    case SYS_gettid:
+        return in_kernel(number, a);
+    case SYS_seccomp:
+        if (installs_filter(a))
+            sandbox_enter();
+        return in_kernel(number, a);
+    case SYS_prctl:
+        return prctl(a[0].fd, a[1].size, a[2].size, a[3].size, a[4].size);
+    case SYS_unshare:
+        return unshare(a[0].fd);
+    case SYS_setns:
+        return setns(a[0].fd, a[1].fd);
+    case SYS_setuid:
+    case SYS_setreuid:
+    case SYS_setresuid:
+    case SYS_setfsuid:
+    case SYS_setgid:
+    case SYS_setregid:
+    case SYS_setresgid:
+    case SYS_setfsgid:
+    case SYS_setgroups:
+    case SYS_capset:
+        return SUSPENDED(in_kernel(number, a));
+    case SYS_execve:
+        return execve(a[0].pointer, a[1].pointer, a[2].pointer);
+    case SYS_execveat:
+        return execveat(a[0].fd, a[1].pointer, a[2].pointer, a[3].pointer, a[4].fd);
+    case SYS_exit_group:
+        _exit(a[0].fd);
+#ifdef SYS_fork
+    case SYS_fork:
+        return _Fork();
+#endif
+    case SYS_clone:
+    case SYS_clone3:
+        stream_abandon_all();
+        return in_kernel(number, a);
+    default:
+        return stream_end() > 0 || fd_map_end(&epoll_sets) > 0 ? on_descriptor(number, a)
+                                                               : in_kernel(number, a);
+    }
+}
+
+EXPORT long syscall(long number, ...)
+{
+    union argument arguments[6];
+    va_list rest;
+
+    va_start(rest, number);
+    for (size_t i = 0; i < COUNT_OF(arguments); i++)
+        arguments[i].number = va_arg(rest, long);
+    va_end(rest);
+    return stream_is_inert() ? in_kernel(number, arguments) : dispatch(number, arguments);
+}

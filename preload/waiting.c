@@ -1,0 +1,143 @@
+/* poll(), select() and epoll. */
+#include "base/clock.h"
+#include "preload/export.h"
+#include "wait/epoll_item.h"
+#include "wait/epoll_wait.h"
+#include "wait/outcome.h"
+#include "wait/poll.h"
+
+EXPORT int poll(struct pollfd *fds, nfds_t count, int timeout)
+{
+    if (!wait_concerns_poll(fds, count))
+        return REAL(poll)(fds, count, timeout);
+    return wait_poll(fds, count, deadline_after_ms(timeout), NULL);
+}
+
+EXPORT int __poll_chk(struct pollfd *fds, nfds_t count, int timeout, size_t room)
+{
+    if (count > room / sizeof *fds)
+        __chk_fail();
+    return poll(fds, count, timeout);
+}
+
+EXPORT int ppoll(struct pollfd *fds, nfds_t count, const struct timespec *timeout,
+                 const sigset_t *mask)
+{
+    if (!wait_concerns_poll(fds, count) || !timeout_is_valid(timeout))
+        return REAL(ppoll)(fds, count, timeout, mask);
+    return wait_poll(fds, count, deadline_after(timeout), mask);
+}
+
+EXPORT int __ppoll_chk(struct pollfd *fds, nfds_t count, const struct timespec *timeout,
+                       const sigset_t *mask, size_t room)
+{
+    if (count > room / sizeof *fds)
+        __chk_fail();
+    return ppoll(fds, count, timeout, mask);
+}
+
+static uint64_t deadline_of_select(const struct timeval *timeout)
+{
+    if (!timeout || timeout->tv_sec > INT32_MAX)
+        return NEVER;
+
+    const struct timespec whole = {.tv_sec = timeout->tv_sec + timeout->tv_usec / 1000000,
+                                   .tv_nsec = timeout->tv_usec % 1000000 * 1000};
+
+    return deadline_after(&whole);
+}
+
+EXPORT int select(int end, fd_set *readable, fd_set *writable, fd_set *exceptional,
+                  struct timeval *timeout)
+{
+    struct select_sets sets = {end, readable, writable, exceptional};
+
+    if (!wait_concerns_select(&sets) || (timeout && (timeout->tv_sec < 0 || timeout->tv_usec < 0)))
+        return REAL(select)(sets.end, readable, writable, exceptional, timeout);
+
+    const uint64_t deadline = deadline_of_select(timeout);
+    const int result = wait_select(&sets, deadline, NULL);
+
+    if (timeout && deadline != NEVER && deadline != 0) {
+        const struct timespec left = clock_left(deadline);
+
+        TIMESPEC_TO_TIMEVAL(timeout, &left);
+    }
+    return result;
+}
+
+EXPORT int pselect(int end, fd_set *readable, fd_set *writable, fd_set *exceptional,
+                   const struct timespec *timeout, const sigset_t *mask)
+{
+    struct select_sets sets = {end, readable, writable, exceptional};
+
+    if (!wait_concerns_select(&sets) || !timeout_is_valid(timeout))
+        return REAL(pselect)(sets.end, readable, writable, exceptional, timeout, mask);
+    return wait_select(&sets, deadline_after(timeout), mask);
+}
+
+static int tracked_set(int fd)
+{
+    if (fd >= 0)
+        epoll_track(fd);
+    return fd;
+}
+
+EXPORT int epoll_create(int size)
+{
+    return tracked_set(WITH_ROOM(REAL(epoll_create)(size)));
+}
+
+EXPORT int epoll_create1(int flags)
+{
+    return tracked_set(WITH_ROOM(REAL(epoll_create1)(flags)));
+}
+
+EXPORT int epoll_ctl(int set, int operation, int fd, struct epoll_event *event)
+{
+    return epoll_control(set, operation, fd, event);
+}
+
+static int real_epoll_wait(const struct epoll_call *call)
+{
+    return REAL(epoll_wait)(call->fd, call->events, call->capacity, call->timeout_ms);
+}
+
+EXPORT int epoll_wait(int fd, struct epoll_event *events, int capacity, int timeout)
+{
+    const struct epoll_call call = {fd,   events,          capacity, deadline_after_ms(timeout),
+                                    NULL, real_epoll_wait, timeout,  NULL};
+
+    return epoll_run(&call);
+}
+
+static int real_epoll_pwait(const struct epoll_call *call)
+{
+    return REAL(epoll_pwait)(call->fd, call->events, call->capacity, call->timeout_ms, call->mask);
+}
+
+EXPORT int epoll_pwait(int fd, struct epoll_event *events, int capacity, int timeout,
+                       const sigset_t *mask)
+{
+    const struct epoll_call call = {fd,   events,           capacity, deadline_after_ms(timeout),
+                                    mask, real_epoll_pwait, timeout,  NULL};
+
+    return epoll_run(&call);
+}
+
+static int real_epoll_pwait2(const struct epoll_call *call)
+{
+    return REAL(epoll_pwait2)(call->fd, call->events, call->capacity, call->timeout, call->mask);
+}
+
+EXPORT int epoll_pwait2(int fd, struct epoll_event *events, int capacity,
+                        const struct timespec *timeout, const sigset_t *mask)
+{
+    if (!timeout_is_valid(timeout))
+        return REAL(epoll_pwait2)(fd, events, capacity, timeout, mask);
+
+    const struct epoll_call call = {
+        fd, events, capacity, deadline_after(timeout), mask, real_epoll_pwait2, 0, timeout};
+
+    return epoll_run(&call);
+}

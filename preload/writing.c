@@ -1,0 +1,166 @@
+/* write(), the send() family, sendfile() and splice(). */
+#include "preload/export.h"
+#include "preload/vector.h"
+#include "stream/descriptors.h"
+#include "stream/escape.h"
+#include "stream/file_source.h"
+#include "stream/io.h"
+#include "stream/table.h"
+
+EXPORT ssize_t write(int fd, const void *buffer, size_t length)
+{
+    if (!stream_tracks(fd))
+        return REAL(write)(fd, buffer, length);
+
+    struct io io = {.bytes = buffer_cursor(buffer, length)};
+
+    return stream_send(fd, &io) ? io.result : stream_sent(&io, REAL(write)(fd, buffer, length));
+}
+
+EXPORT ssize_t writev(int fd, const struct iovec *pieces, int count)
+{
+    struct io io = {0};
+
+    if (!stream_tracks(fd) || !vector_cursor(&io.bytes, pieces, (size_t)count) || !io.bytes.left)
+        return REAL(writev)(fd, pieces, count);
+    return stream_send(fd, &io) ? io.result : stream_sent(&io, REAL(writev)(fd, pieces, count));
+}
+
+EXPORT ssize_t pwritev2(int fd, const struct iovec *pieces, int count, off_t offset, int flags)
+{
+    struct io io = {.flags = flags & RWF_NOWAIT ? MSG_DONTWAIT : 0};
+
+    if (offset != -1 || !stream_tracks(fd) || !vector_cursor(&io.bytes, pieces, (size_t)count) ||
+        !io.bytes.left)
+        return REAL(pwritev2)(fd, pieces, count, offset, flags);
+    return stream_send(fd, &io)
+               ? io.result
+               : stream_sent(&io, REAL(pwritev2)(fd, pieces, count, offset, flags));
+}
+
+EXPORT_ALIAS(pwritev64v2, pwritev2);
+
+static inline ssize_t send_any(int fd, const void *buffer, size_t length, int flags,
+                               const struct sockaddr *address, socklen_t address_length)
+{
+    if (!stream_tracks(fd))
+        return REAL(sendto)(fd, buffer, length, flags, address, address_length);
+    if (UNLIKELY(flags & (MSG_OOB | MSG_FASTOPEN)))
+        stream_escape(fd);
+
+    struct io io = {.bytes = buffer_cursor(buffer, length), .flags = flags};
+
+    return stream_send(fd, &io)
+               ? io.result
+               : stream_sent(&io, REAL(sendto)(fd, buffer, length, flags, address, address_length));
+}
+
+EXPORT ssize_t send(int fd, const void *buffer, size_t length, int flags)
+{
+    return send_any(fd, buffer, length, flags, NULL, 0);
+}
+
+EXPORT ssize_t sendto(int fd, const void *buffer, size_t length, int flags,
+                      const struct sockaddr *address, socklen_t address_length)
+{
+    return send_any(fd, buffer, length, flags, address, address_length);
+}
+
+/* The process that receives a socket knows nothing of its link. */
+static void escape_passed_descriptors(const struct msghdr *message)
+{
+    const char *end = (const char *)message->msg_control + message->msg_controllen;
+
+    for (struct cmsghdr *control = CMSG_FIRSTHDR(message); control;
+         control = CMSG_NXTHDR((struct msghdr *)message, control)) {
+        if (control->cmsg_level != SOL_SOCKET || control->cmsg_type != SCM_RIGHTS ||
+            control->cmsg_len > (size_t)(end - (const char *)control))
+            continue;
+        for (size_t at = CMSG_LEN(0); at + sizeof(int) <= control->cmsg_len; at += sizeof(int)) {
+            int fd;
+
+            memcpy(&fd, (const char *)control + at, sizeof fd);
+            stream_escape(fd);
+        }
+    }
+}
+
+static bool has_control(const struct msghdr *message)
+{
+    return message && message->msg_control && message->msg_controllen > 0;
+}
+
+EXPORT ssize_t sendmsg(int fd, const struct msghdr *message, int flags)
+{
+    struct io io = {.flags = flags};
+
+    if (stream_end() > 0 && has_control(message))
+        escape_passed_descriptors(message);
+    if (!stream_tracks(fd) || !message ||
+        !vector_cursor(&io.bytes, message->msg_iov, message->msg_iovlen))
+        return REAL(sendmsg)(fd, message, flags);
+    if ((flags & (MSG_OOB | MSG_FASTOPEN)) || has_control(message))
+        stream_escape(fd);
+    return stream_send(fd, &io) ? io.result : stream_sent(&io, REAL(sendmsg)(fd, message, flags));
+}
+
+static bool is_whole(const struct msghdr *message, size_t sent)
+{
+    struct cursor bytes;
+
+    return vector_cursor(&bytes, message->msg_iov, message->msg_iovlen) && bytes.left == sent;
+}
+
+EXPORT int sendmmsg(int fd, struct mmsghdr *messages, unsigned count, int flags)
+{
+    const int saved_errno = errno;
+    unsigned done = 0;
+
+    count = (unsigned)min_size(count, IOV_MAX);
+    if (!stream_tracks(fd)) {
+        for (unsigned i = 0; stream_end() > 0 && i < count; i++)
+            if (has_control(&messages[i].msg_hdr))
+                escape_passed_descriptors(&messages[i].msg_hdr);
+        return REAL(sendmmsg)(fd, messages, count, flags);
+    }
+    for (bool goes_on = true; goes_on && done < count; done++) {
+        const ssize_t length = sendmsg(fd, &messages[done].msg_hdr, flags);
+
+        if (length < 0 && done == 0)
+            return -1;
+        if (length < 0)
+            break;
+        messages[done].msg_len = (unsigned)length;
+        goes_on = is_whole(&messages[done].msg_hdr, (size_t)length);
+    }
+    errno = saved_errno;
+    return (int)done;
+}
+
+EXPORT ssize_t sendfile(int fd, int from, off_t *offset, size_t length)
+{
+    struct file_source file = {.fd = from, .offset = offset, .left = min_size(length, MOST_BYTES)};
+    struct io io = {.file = &file};
+
+    if (stream_tracks(from) && !stream_tracks(fd))
+        stream_escape(from);
+    if (!stream_tracks(fd) || length == 0)
+        return REAL(sendfile)(fd, from, offset, length);
+    return stream_send(fd, &io) ? io.result
+                                : stream_sent(&io, REAL(sendfile)(fd, from, offset, length));
+}
+
+EXPORT_ALIAS(sendfile64, sendfile);
+
+EXPORT ssize_t splice(int from, off_t *from_offset, int to, off_t *to_offset, size_t length,
+                      unsigned flags)
+{
+    stream_escape(from);
+    stream_escape(to);
+
+    const ssize_t count = REAL(splice)(from, from_offset, to, to_offset, length, flags);
+
+    if (count > 0)
+        stream_count_spliced(from, to, (size_t)count);
+    return count;
+}

@@ -1,0 +1,135 @@
+#include "wait/epoll_wait.h"
+
+#include "base/clock.h"
+#include "base/real.h"
+#include "stream/process.h"
+#include "stream/sleep.h"
+#include "stream/spin.h"
+#include "wait/epoll_item.h"
+#include "wait/epoll_scan.h"
+#include "wait/outcome.h"
+
+#define TURNS_PER_KERNEL_LOOK 16
+
+static int harvest(struct epoll_set *set, const struct epoll_call *call, enum scan scan)
+{
+    if (set->nested_count > 0)
+        epoll_settle_nested(set);
+    return epoll_harvest(set, call->fd, call->events, call->capacity,
+                         set->watched ? SCAN_COOLING : scan);
+}
+
+static int spin_for_events(struct epoll_set *set, const struct epoll_call *call)
+{
+    struct spin spin;
+    int count = 0;
+
+    if (set->managed == 0 || !spin_begin(&spin))
+        return 0;
+    outcome_admit_signals(call->mask);
+    while (count == 0 && !signals_caught() && spin_turn(&spin, call->deadline)) {
+        if (spin.turns % TURNS_PER_KERNEL_LOOK == 0)
+            count = harvest(set, call, SCAN_SPINNING);
+        else
+            count = epoll_scan(set, call->events, call->capacity, SCAN_SPINNING);
+    }
+    spin_end(&spin);
+    return count;
+}
+
+static void count_out(void *argument)
+{
+    struct epoll_set *set = argument;
+
+    /* A signal handler may have forked, and the child has forgotten this call. */
+    if (set->sleepers > 0)
+        set->sleepers--;
+}
+
+/* Returns 0 or a negative errno. It does not sleep while an item is hot. */
+static int sleep_on_set(struct epoll_set *set, const struct epoll_call *call)
+{
+    struct pollfd fds[2] = {[1] = {.fd = call->fd, .events = POLLIN}};
+    const struct sleep sleep = {.fds = fds,
+                                .count = COUNT_OF(fds),
+                                .deadline = call->deadline,
+                                .mask = call->mask,
+                                .cancelled = count_out,
+                                .argument = set};
+
+    lock_take(&set->lock);
+    const bool may_sleep = set->hot.length == 0;
+    if (may_sleep) {
+        set->sleepers++;
+        epoll_set_update_bell(set);
+    }
+    lock_release(&set->lock);
+    if (!may_sleep)
+        return 0;
+
+    const int result = sleep_on(&sleep);
+
+    count_out(set);
+    return result < 0 && !signals_caught() ? result : 0;
+}
+
+static int wait_for_events(struct epoll_set *set, const struct epoll_call *call)
+{
+    if (set->inherited)
+        epoll_adopt_inherited(set);
+
+    int count = harvest(set, call, SCAN_AGEING);
+
+    if (count != 0 || call->deadline == 0)
+        return count;
+    count = spin_for_events(set, call);
+    while (count == 0) {
+        count = epoll_scan(set, call->events, call->capacity, SCAN_COOLING);
+        if (count == 0)
+            count = sleep_on_set(set, call);
+        if (count == 0)
+            count = harvest(set, call, SCAN_AGEING);
+        if (count == 0)
+            count = outcome_of_signals(call->mask);
+        if (call->deadline != NEVER && clock_now() >= call->deadline)
+            break;
+    }
+    return count;
+}
+
+/* -ERESTART if the library must serve the call after all. */
+static int wait_in_kernel(struct epoll_set *set, const struct epoll_call *call)
+{
+    /* Counted first: whoever makes an item managed from now on rings the bell. */
+    set->sleepers++;
+
+    const bool is_plain = set->managed == 0 && set->nested_count == 0 && !set->inherited;
+    const int count = is_plain ? call->in_kernel(call) : -ERESTART;
+
+    count_out(set);
+    if (count <= 0)
+        return count;
+
+    const int kept = epoll_strip_tag(call->events, count);
+
+    return kept > 0 ? kept : -ERESTART;
+}
+
+int epoll_run(const struct epoll_call *call)
+{
+    struct epoll_set *set = epoll_set_of(call->fd);
+    int result = -ERESTART;
+
+    if (!set || call->capacity <= 0 || !call->events)
+        return call->in_kernel(call);
+    if (set->managed == 0)
+        result = wait_in_kernel(set, call);
+    while (result == -ERESTART) {
+        pthread_testcancel();
+
+        const int saved_errno = stream_enter();
+
+        result = outcome_leave(wait_for_events(set, call), call->mask, saved_errno);
+    }
+    return result;
+}

@@ -1,0 +1,53 @@
+#include "wait/outcome.h"
+
+#include "base/clock.h"
+#include "base/signals.h"
+#include "base/sys.h"
+
+#include <errno.h>
+
+#define SPINS_PER_LOOK 16
+
+uint64_t deadline_after_ms(int milliseconds)
+{
+    if (milliseconds <= 0)
+        return milliseconds == 0 ? 0 : NEVER;
+    return clock_now() + (uint64_t)milliseconds * MILLISECOND;
+}
+
+uint64_t deadline_after(const struct timespec *timeout)
+{
+    if (!timeout || timeout->tv_sec > INT32_MAX)
+        return NEVER;
+    if (timeout->tv_sec == 0 && timeout->tv_nsec == 0)
+        return 0;
+    return clock_now() + (uint64_t)timeout->tv_sec * SECOND + (uint64_t)timeout->tv_nsec;
+}
+
+int outcome_of_signals(const sigset_t *mask)
+{
+    if (!signals_caught())
+        return 0;
+    return signals_caught_outside(mask) ? -EINTR : -ERESTART;
+}
+
+void outcome_admit_signals(const sigset_t *mask)
+{
+    static __thread unsigned spins;
+
+    if (mask && (spins++ % SPINS_PER_LOOK == 0))
+        sys_poll_now(NULL, 0, mask);
+}
+
+int outcome_leave(int result, const sigset_t *mask, int saved_errno)
+{
+    /* These came in through `mask` alone, and are pending behind the thread's own mask again. */
+    const bool needs_mask = signal_state.caught & ~signal_state.blocked;
+
+    errno = saved_errno;
+    signals_resume();
+    if (result == -EINTR && mask && needs_mask)
+        sys_poll_now(NULL, 0, mask);
+    errno = result < 0 && result != -ERESTART ? -result : saved_errno;
+    return result < 0 && result != -ERESTART ? -1 : result;
+}
