@@ -31,8 +31,8 @@ int __vdprintf_chk(int fd, int level, const char *format, va_list values);
 
 /* clang-format off */
 #define REAL_CALLS(X) \
-    X(read) X(readv) X(recvfrom) X(recvmsg) X(recvmmsg) X(preadv2) \
-    X(write) X(writev) X(sendto) X(sendmsg) X(sendmmsg) X(pwritev2) \
+    X(read) X(readv) X(recv) X(recvfrom) X(recvmsg) X(recvmmsg) X(preadv2) \
+    X(write) X(writev) X(send) X(sendto) X(sendmsg) X(sendmmsg) X(pwritev2) \
     X(sendfile) X(splice) \
     X(open) X(openat) X(fopen) X(fclose) X(freopen) X(pipe) X(pipe2) X(socketpair) \
     X(socket) X(bind) X(connect) X(accept) X(accept4) X(shutdown) \

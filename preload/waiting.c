@@ -6,6 +6,13 @@
 #include "wait/outcome.h"
 #include "wait/poll.h"
 
+#include <sys/time.h>
+
+/* glibc declares poll()'s array as write-only, although the call reads it. */
+#ifndef __clang__
+#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
+#endif
+
 EXPORT int poll(struct pollfd *fds, nfds_t count, int timeout)
 {
     if (!wait_concerns_poll(fds, count))

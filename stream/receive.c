@@ -75,7 +75,7 @@ static ssize_t try_peek(struct conn *conn, const struct io *io)
     if (to.left == 0)
         return conn_events(conn, POLLIN) ? 0 : -EAGAIN;
 
-    const bool has_ended = conn_events(conn, POLLRDHUP);
+    const bool has_ended = conn_events(conn, POLLIN | POLLRDHUP) & POLLRDHUP;
     const ssize_t count = io->flags & MSG_TRUNC ? (ssize_t)min_size(rx_available(conn), to.left)
                                                 : take_some(conn, &to, LINK_PEEK);
 
