@@ -114,7 +114,9 @@ bool awaits_shift(int fd)
 
     if (getsockopt(fd, SOL_SHUNT, SHUNT_RECORD, &record, &length) != 0)
         return false;
-    if (record.reason > REASON_SHORT) {
+
+    /* "no-peer" is also the reason while the meeting lasts. */
+    if (record.reason > REASON_SHORT && record.reason != REASON_NO_PEER) {
         fprintf(stderr, "%s: a connection stays on TCP: %s\n", program_invocation_short_name,
                 reason_text(record.reason));
         exit(1);
