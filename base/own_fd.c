@@ -116,8 +116,15 @@ int own_fd_next(int fd)
     return -1;
 }
 
+bool own_fd_within_limit(void)
+{
+    const int lowest = own_fd_next(0);
+
+    return lowest >= 0 && lowest < read_limit();
+}
+
 bool own_fd_crowded_by(int fd)
 {
-    return owned_count > 0 && fewer_free_than(HEADROOM, fd, known_limit) &&
-           fewer_free_than(HEADROOM, fd, read_limit());
+    return owned_count > 0 && fewer_free_than(HEADROOM, fd, known_limit) && own_fd_within_limit() &&
+           fewer_free_than(HEADROOM, fd, known_limit);
 }

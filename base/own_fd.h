@@ -30,5 +30,8 @@ bool own_fd_is(int fd);
 /* The lowest of the library's descriptors from `fd` up, or -1. */
 int own_fd_next(int fd);
 
+/* Whether any is low enough to count against RLIMIT_NOFILE as it is now. */
+bool own_fd_within_limit(void);
+
 /* Whether a program that was just given `fd` is about to need the library's numbers. */
 bool own_fd_crowded_by(int fd);

@@ -99,7 +99,7 @@ void signals_deliver(void)
 
 bool signals_caught_outside(const sigset_t *mask)
 {
-    for (int number = 1; number < _NSIG; number++)
+    for (int number = 1; signal_state.caught && number < _NSIG; number++)
         if ((signal_state.caught & bit_of(number)) && !(mask && sigismember(mask, number)))
             return true;
     return false;

@@ -1,6 +1,7 @@
 /* What the entry points share. A function marked EXPORT takes the place of libc's. */
 #pragma once
 
+#include "base/own_fd.h"
 #include "base/real.h"
 #include "stream/process.h"
 
@@ -30,7 +31,7 @@ _Noreturn void __chk_fail(void);
 /* After a call that makes descriptors has failed: whether it is worth making once more. */
 static inline bool made_room(int errno_before)
 {
-    if (errno != EMFILE || !stream_vacate())
+    if (errno != EMFILE || !own_fd_within_limit() || !stream_vacate())
         return false;
     errno = errno_before;
     return true;

@@ -7,6 +7,7 @@
 #include "stream/kernel.h"
 #include "stream/readiness.h"
 #include "stream/rx.h"
+#include "stream/share.h"
 #include "stream/sleep.h"
 
 #include <errno.h>
@@ -16,12 +17,21 @@ struct nap {
     struct sleeper sleeper;
 };
 
+void wait_forget_mode(struct conn *conn)
+{
+    conn->blocking = BLOCKING_UNKNOWN;
+    conn->timeouts_known = false;
+}
+
 bool wait_is_allowed(struct conn *conn, int flags)
 {
     if (flags & MSG_DONTWAIT)
         return false;
-    /* Without a link, another process may change the mode unannounced. */
-    if (conn->blocking == BLOCKING_UNKNOWN || conn->phase != PHASE_ENGAGED)
+    if (UNLIKELY(conn->share) && conn->mode_changes != share_mode_changes(conn)) {
+        conn->mode_changes = share_mode_changes(conn);
+        wait_forget_mode(conn);
+    }
+    if (conn->blocking == BLOCKING_UNKNOWN)
         conn->blocking = REAL(fcntl)(conn->fd, F_GETFL) & O_NONBLOCK ? BLOCKING_NO : BLOCKING_YES;
     return conn->blocking == BLOCKING_YES;
 }

@@ -26,6 +26,9 @@ struct wait {
 
 bool wait_is_allowed(struct conn *conn, int flags);
 
+/* O_NONBLOCK or a timeout has changed. */
+void wait_forget_mode(struct conn *conn);
+
 /*
  * Waits a step, with the connection unlocked meanwhile; the caller then tries again. Returns 0, or
  * what the call should fail with: -EAGAIN, -EINTR, or -ERESTART to start over after the handlers.

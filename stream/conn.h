@@ -81,6 +81,7 @@ struct conn {
     bool is_sdp;       /* opened as AF_INET_SDP or AF_INET6_SDP */
     enum reason unfit; /* why an unconnected socket will not shift */
     enum reason unfit_accepted; /* and why those that it accepts will not */
+    uint32_t mode_changes;      /* the share's, when the next four were last known to be right */
     enum blocking blocking;
     bool timeouts_known;
     uint64_t receive_timeout;

@@ -1,6 +1,7 @@
 #include "stream/control.h"
 
 #include "base/real.h"
+#include "stream/blocking.h"
 #include "stream/engine.h"
 #include "stream/escape.h"
 #include "stream/kernel.h"
@@ -32,18 +33,6 @@ static struct control begin(int fd, bool is_use)
     return (struct control){conn, saved_errno, conn && conn->phase == PHASE_ENGAGED};
 }
 
-/* A server often sets options before it forks, and that should not make it the socket's user. */
-static struct control begin_change(int fd)
-{
-    struct control control = begin(fd, false);
-
-    if (!control.conn || !share_is_engaged_elsewhere(control.conn))
-        return control;
-    conn_unlock(control.conn);
-    stream_leave(control.saved_errno);
-    return begin(fd, true);
-}
-
 static int end(const struct control *control, int result)
 {
     const int error = result < 0 ? errno : control->saved_errno;
@@ -52,6 +41,16 @@ static int end(const struct control *control, int result)
         conn_unlock(control->conn);
     stream_leave(error);
     return result;
+}
+
+/* A server often changes the mode before it forks, and that does not make it the socket's user. */
+static int end_mode_change(const struct control *control, int result)
+{
+    if (control->conn) {
+        wait_forget_mode(control->conn);
+        share_note_mode_change(control->conn);
+    }
+    return end(control, result);
 }
 
 static int copy_out(void *to, socklen_t *room, const void *from, socklen_t size)
@@ -114,7 +113,7 @@ int stream_setsockopt(int fd, int level, int name, const void *value, socklen_t 
     if (!harmless)
         stream_escape(fd);
 
-    const struct control control = begin_change(fd);
+    const struct control control = begin(fd, false);
     struct conn *conn = control.conn;
 
     if (conn && conn->stands_in && level != SOL_SOCKET)
@@ -123,7 +122,6 @@ int stream_setsockopt(int fd, int level, int name, const void *value, socklen_t 
     const int result = REAL(setsockopt)(fd, level, name, value, length);
 
     if (conn && result == 0) {
-        conn->timeouts_known &= level != SOL_SOCKET;
         if (!harmless)
             conn->unfit_accepted = REASON_ESCAPE;
         if (conn->tx.guarded && is_linger(level, name)) {
@@ -131,7 +129,7 @@ int stream_setsockopt(int fd, int level, int name, const void *value, socklen_t 
             kernel_set_linger(fd, (struct linger){.l_onoff = 1});
         }
     }
-    return end(&control, result);
+    return level == SOL_SOCKET ? end_mode_change(&control, result) : end(&control, result);
 }
 
 static int get_option(struct conn *conn, int fd, int level, int name, void *value,
@@ -144,11 +142,9 @@ static int get_option(struct conn *conn, int fd, int level, int name, void *valu
     }
     if (conn && conn->tx.guarded && is_linger(level, name))
         return copy_out(value, length, &conn->tx.linger, sizeof conn->tx.linger);
-    if (conn && conn->error && level == SOL_SOCKET && name == SO_ERROR) {
-        const int error = conn->error;
+    if (conn && level == SOL_SOCKET && name == SO_ERROR) {
+        const int error = conn_take_error(conn);
 
-        conn->error = 0;
-        conn_advance(conn);
         return copy_out(value, length, &error, sizeof error);
     }
     return REAL(getsockopt)(fd, level, name, value, length);
@@ -177,15 +173,6 @@ static int count_queue(int fd, unsigned long request, int *bytes)
     return end(&control, 0);
 }
 
-static struct control begin_mode_change(int fd)
-{
-    const struct control control = begin_change(fd);
-
-    if (control.conn)
-        control.conn->blocking = BLOCKING_UNKNOWN;
-    return control;
-}
-
 int stream_ioctl(int fd, unsigned long request, void *argument)
 {
     /* The kernel ignores the upper half, which callers that pass an int leave undefined. */
@@ -197,9 +184,9 @@ int stream_ioctl(int fd, unsigned long request, void *argument)
     if (request != FIONBIO)
         return REAL(ioctl)(fd, request, argument);
 
-    const struct control control = begin_mode_change(fd);
+    const struct control control = begin(fd, false);
 
-    return end(&control, REAL(ioctl)(fd, request, argument));
+    return end_mode_change(&control, REAL(ioctl)(fd, request, argument));
 }
 
 int stream_set_flags(int fd, int flags)
@@ -207,9 +194,9 @@ int stream_set_flags(int fd, int flags)
     if (flags & O_ASYNC)
         stream_escape(fd);
 
-    const struct control control = begin_mode_change(fd);
+    const struct control control = begin(fd, false);
 
-    return end(&control, REAL(fcntl)(fd, F_SETFL, flags));
+    return end_mode_change(&control, REAL(fcntl)(fd, F_SETFL, flags));
 }
 
 int stream_get_name(int fd, bool of_peer, struct sockaddr *address, socklen_t *length)

@@ -69,6 +69,19 @@ void conn_on_peer_reset(struct conn *conn)
     conn_changed(conn);
 }
 
+int conn_take_error(struct conn *conn)
+{
+    /* Once the error is gone, a reset looks like a FIN. */
+    if (conn->phase == PHASE_ENGAGED && kernel_has_error(conn->fd))
+        rx_inspect(conn);
+
+    const int error = conn->error ? conn->error : kernel_get_int(conn->fd, SOL_SOCKET, SO_ERROR);
+
+    conn->error = 0;
+    conn_advance(conn);
+    return error;
+}
+
 static bool link_was_needed(const struct conn *conn)
 {
     return rx_needs_link(&conn->rx) || tx_needs_link(&conn->tx) ||

@@ -37,6 +37,9 @@ void conn_reset(struct conn *conn, enum reason reason);
 
 void conn_on_peer_reset(struct conn *conn);
 
+/* SO_ERROR: the kernel's, or one that the library has taken from it. */
+int conn_take_error(struct conn *conn);
+
 /* The link's events that the service must hear of while the program is elsewhere. */
 unsigned conn_unattended_wants(const struct conn *conn);
 

@@ -34,9 +34,7 @@ void meet_apply_rules(struct conn *conn)
 
     conn->use = facts->accepted ? config_use(ROLE_SERVER, &facts->local)
                                 : config_use(ROLE_CLIENT, &facts->peer);
-    if (conn->is_sdp)
-        conn->use = USE_RDMA;
-    conn->eager = conn_is_forced(conn) || settings.shift_after == 0;
+    conn->eager = conn_is_forced(conn) || conn->is_sdp || settings.shift_after == 0;
     if (!stream_is_configured())
         meet_never(conn, REASON_CONFIG);
     else if (conn->use == USE_TCP || (conn->use == USE_AUTO && settings.carriers == 0))

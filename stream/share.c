@@ -202,7 +202,6 @@ void share_claim(struct conn *conn, enum reason reason)
     switch (share_state_of(word)) {
     case SHARE_OPEN:
         conn->foreign = !move(conn, word, SHARE_CLAIMED);
-        conn->blocking = BLOCKING_UNKNOWN;
         break;
     case SHARE_CLAIMED:
         conn->share->reason = (uint8_t)reason;
@@ -229,9 +228,15 @@ bool share_is_ours(const struct conn *conn)
     return !conn->share || conn->share->word == share_word(SHARE_CLAIMED, self_pid());
 }
 
-bool share_is_engaged_elsewhere(const struct conn *conn)
+void share_note_mode_change(const struct conn *conn)
 {
-    return conn->foreign && conn->share && share_state_of(conn->share->word) == SHARE_ENGAGED;
+    if (conn->share)
+        conn->share->mode_changes++;
+}
+
+uint32_t share_mode_changes(const struct conn *conn)
+{
+    return conn->share ? conn->share->mode_changes : 0;
 }
 
 bool share_engage(struct conn *conn)

@@ -24,8 +24,9 @@ void share_claim(struct conn *conn, enum reason reason);
 /* False once another process has used it. */
 bool share_is_ours(const struct conn *conn);
 
-/* Whether another process has its link, or what that left behind. */
-bool share_is_engaged_elsewhere(const struct conn *conn);
+/* O_NONBLOCK and the timeouts belong to the socket, so a change in one process holds for all. */
+void share_note_mode_change(const struct conn *conn);
+uint32_t share_mode_changes(const struct conn *conn);
 
 /* From now on other processes must ask. False if one has already used it. */
 bool share_engage(struct conn *conn);

@@ -145,7 +145,7 @@ static int sleep_lightly(const struct sleep *sleep)
     volatile int result = -EINTR;
 
     signal_state.tripwire = &sleep->fds[0].fd;
-    if (!signals_caught()) {
+    if (!signals_caught_outside(sleep->mask)) {
         pthread_cleanup_push(unwind, (void *)sleep);
         result = poll_until(sleep);
         pthread_cleanup_pop(false);

@@ -72,8 +72,6 @@ bool tend_engage_residue(struct conn *conn, size_t leftover_size, size_t backlog
     conn->tx.hold_end = conn->spill_area + conn->spill_size;
     conn->tx.backlog.head = conn->tx.backlog.tail = conn->tx.hold_end - TX_HOLD_SIZE;
     conn->phase = PHASE_ENGAGED;
-    conn->blocking = BLOCKING_UNKNOWN;
-    conn->timeouts_known = false;
     return true;
 }
 

@@ -101,13 +101,11 @@ ssize_t tx_give(struct conn *conn, struct cursor *from, int flags)
     struct tx *tx = &conn->tx;
     ssize_t count;
 
-    if (UNLIKELY(conn->error)) {
-        count = -conn->error;
-        conn->error = 0;
-        return count;
+    if (conn->error || tx->shut) {
+        const int error = conn_take_error(conn);
+
+        return error ? -error : -EPIPE;
     }
-    if (tx->shut)
-        return -EPIPE;
     if (from->left == 0)
         return tx->state == TX_BACK ? kernel_send(conn->fd, from, flags) : 0;
     if (tx_writes_link(tx)) {

@@ -1,16 +1,19 @@
 #include "wait/epoll_item.h"
 
 #include "base/pool.h"
-#include "base/real.h"
-#include "base/self.h"
+#include "base/sys.h"
 #include "stream/engine.h"
 #include "stream/escape.h"
 #include "stream/process.h"
 #include "stream/readiness.h"
 #include "stream/table.h"
+#include "wait/one_shot.h"
 
 #define EXCLUSIVE_ALLOWS \
     (EPOLLIN | EPOLLOUT | EPOLLERR | EPOLLHUP | EPOLLWAKEUP | EPOLLET | EPOLLEXCLUSIVE)
+
+/* Asking about a one-shot costs time in proportion to its set. */
+#define MOST_MEMBERS_TO_ASK 512
 
 static struct pool pool = POOL_OF(struct epoll_item);
 
@@ -121,11 +124,22 @@ void epoll_item_free(struct epoll_item *item)
     pool_give(&pool, item);
 }
 
-/* The kernel does not tell whether a one-shot has fired, so that waits for its next arming. */
+/* An armed one-shot may fire in another thread at any time, so it waits for its next arming. */
+static bool must_wait(struct epoll_item *item)
+{
+    if (item->managed || item->fd_closed || !(item->event.events & EPOLLONESHOT))
+        return false;
+    lock_take(&item->set->lock);
+    item->disabled = item->set->members.length <= MOST_MEMBERS_TO_ASK &&
+                     one_shot_is_spent(item->set->fd, item->fd);
+    lock_release(&item->set->lock);
+    return !item->disabled;
+}
+
 static void on_engaged(struct epoll_item *item)
 {
     struct conn *conn = item->conn;
-    const bool can_wait = (item->event.events & EPOLLONESHOT) && !item->fd_closed;
+    const bool can_wait = must_wait(item);
 
     if (item->managed) {
         lock_take(&item->set->lock);
@@ -298,12 +312,27 @@ static void nest(struct epoll_set *outer, struct epoll_set *inner)
     lock_release(&outer->lock);
 }
 
+/* For a descriptor that the library did not see made. */
+static bool is_epoll_set(int fd)
+{
+    const int saved_errno = errno;
+    const int probe = REAL(epoll_create1)(EPOLL_CLOEXEC);
+    const bool is_set =
+        probe < 0 || (REAL(epoll_ctl)(fd, EPOLL_CTL_DEL, probe, NULL) != 0 && errno == ENOENT);
+
+    if (probe >= 0)
+        sys_close(probe);
+    errno = saved_errno;
+    return is_set;
+}
+
 int epoll_control(int set_fd, int operation, int fd, struct epoll_event *event)
 {
     struct epoll_set *set = epoll_set_of(set_fd);
     struct epoll_set *nested = operation == EPOLL_CTL_ADD ? epoll_set_of(fd) : NULL;
 
-    if ((!stream_tracks(fd) && !nested) || (!event && operation != EPOLL_CTL_DEL))
+    if ((!stream_tracks(fd) && !nested) || (!event && operation != EPOLL_CTL_DEL) ||
+        (!set && !is_epoll_set(set_fd)))
         return REAL(epoll_ctl)(set_fd, operation, fd, event);
 
     const int saved_errno = stream_enter();

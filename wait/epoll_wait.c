@@ -27,7 +27,7 @@ static int spin_for_events(struct epoll_set *set, const struct epoll_call *call)
     if (set->managed == 0 || !spin_begin(&spin))
         return 0;
     outcome_admit_signals(call->mask);
-    while (count == 0 && !signals_caught() && spin_turn(&spin, call->deadline)) {
+    while (count == 0 && !signals_caught_outside(call->mask) && spin_turn(&spin, call->deadline)) {
         if (spin.turns % TURNS_PER_KERNEL_LOOK == 0)
             count = harvest(set, call, SCAN_SPINNING);
         else
@@ -124,12 +124,11 @@ int epoll_run(const struct epoll_call *call)
         return call->in_kernel(call);
     if (set->managed == 0)
         result = wait_in_kernel(set, call);
-    while (result == -ERESTART) {
-        pthread_testcancel();
+    if (result != -ERESTART)
+        return result;
+    pthread_testcancel();
 
-        const int saved_errno = stream_enter();
+    const int saved_errno = stream_enter();
 
-        result = outcome_leave(wait_for_events(set, call), call->mask, saved_errno);
-    }
-    return result;
+    return outcome_leave(wait_for_events(set, call), call->mask, saved_errno);
 }

@@ -26,9 +26,7 @@ uint64_t deadline_after(const struct timespec *timeout)
 
 int outcome_of_signals(const sigset_t *mask)
 {
-    if (!signals_caught())
-        return 0;
-    return signals_caught_outside(mask) ? -EINTR : -ERESTART;
+    return signals_caught_outside(mask) ? -EINTR : 0;
 }
 
 void outcome_admit_signals(const sigset_t *mask)
@@ -48,6 +46,6 @@ int outcome_leave(int result, const sigset_t *mask, int saved_errno)
     signals_resume();
     if (result == -EINTR && mask && needs_mask)
         sys_poll_now(NULL, 0, mask);
-    errno = result < 0 && result != -ERESTART ? -result : saved_errno;
-    return result < 0 && result != -ERESTART ? -1 : result;
+    errno = result < 0 ? -result : saved_errno;
+    return result < 0 ? -1 : result;
 }

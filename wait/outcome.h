@@ -16,14 +16,11 @@ static inline bool timeout_is_valid(const struct timespec *timeout)
            (timeout->tv_sec >= 0 && timeout->tv_nsec >= 0 && timeout->tv_nsec < 1000000000);
 }
 
-/*
- * What a wait that has found nothing should now return: -EINTR, -ERESTART if only handlers that
- * `mask` would have held back are due, or 0 to go on.
- */
+/* What a wait that has found nothing should now return: -EINTR, or 0 to go on. */
 int outcome_of_signals(const sigset_t *mask);
 
 /* A wait that always ends in its spin never sleeps under `mask`, so it must look now and then. */
 void outcome_admit_signals(const sigset_t *mask);
 
-/* Leaves the library, runs the handlers, and turns a negative errno into -1 unless -ERESTART. */
+/* Leaves the library, runs the handlers, and turns a negative errno into -1. */
 int outcome_leave(int result, const sigset_t *mask, int saved_errno);

@@ -200,7 +200,7 @@ static bool spin_for_answer(struct run *run)
         return false;
     if (look_at_kernel(run, query->mask))
         return true;
-    while (!ready && !signals_caught() && spin_turn(&spin, query->deadline)) {
+    while (!ready && !signals_caught_outside(query->mask) && spin_turn(&spin, query->deadline)) {
         ready = look_at_links(run, LOOK_ONLY);
         if (!ready && spin.turns % TURNS_PER_KERNEL_LOOK == 0)
             ready = look_at_kernel(run, query->mask);
@@ -282,25 +282,20 @@ static int run_in(struct run *run, void *memory)
 
 int query_run(const struct query *query)
 {
-    int result;
+    struct {
+        struct slot slots[FEW];
+        struct pollfd fds[2 * FEW + 1];
+    } few;
+    struct run run = {.query = query};
 
-    do {
-        pthread_testcancel();
+    pthread_testcancel();
 
-        const int saved_errno = stream_enter();
-        struct {
-            struct slot slots[FEW];
-            struct pollfd fds[2 * FEW + 1];
-        } few;
-        struct run run = {.query = query};
+    const int saved_errno = stream_enter();
 
-        if (query->count > FEW)
-            run.memory = scratch_take(memory_size(query->count));
-        if (query->count > FEW && !run.memory)
-            result = -ENOMEM;
-        else
-            result = run_in(&run, run.memory ? run.memory : (void *)&few);
-        result = outcome_leave(result, query->mask, saved_errno);
-    } while (result == -ERESTART);
-    return result;
+    if (query->count > FEW)
+        run.memory = scratch_take(memory_size(query->count));
+
+    void *memory = query->count > FEW ? run.memory : &few;
+
+    return outcome_leave(memory ? run_in(&run, memory) : -ENOMEM, query->mask, saved_errno);
 }
