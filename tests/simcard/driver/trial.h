@@ -10,7 +10,7 @@
 #include <unistd.h>
 
 /* Anything that takes longer has hung. */
-#define PATIENCE_SECONDS 40
+#define PATIENCE_SECONDS 25
 
 /* The runner counts the trials that print each line with this in front. */
 #define SAW "saw "
