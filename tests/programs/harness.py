@@ -185,17 +185,23 @@ class Trial:
         lines = (self.folder / f"{role}.report").read_text().split("\n")[:-1]
         return [json.loads(line) for line in lines]
 
-    def expect(self, role, connections, size, may_end=()):
+    def expect(self, role, connections, size, peers=()):
         """
         Judges every connection of a role that carried `size` bytes, of which there must be at least
-        `connections`. One that shifts may be handed back only for a reason in `may_end`.
+        `connections`. Given `peers`, only connections with programs of those roles count.
         """
         if self.site.carrier == "tcp":
             self.findings.append(f"{role}: run without Shunt")
             return
 
+        far_ends = {record["local"] for peer in peers for record in self.records(peer)}
+
         def long_ones():
-            return [record for record in self.records(role) if total_bytes(record) >= size]
+            return [
+                record
+                for record in self.records(role)
+                if total_bytes(record) >= size and (not peers or record["peer"] in far_ends)
+            ]
 
         self.wait_until(
             f"{role} has reported {connections} connections of {size} bytes",
@@ -204,15 +210,25 @@ class Trial:
         if self.case.stays:
             self.judge_staying(role, long_ones())
         else:
-            self.judge_shifted(role, long_ones(), may_end)
+            self.judge_shifted(role, long_ones())
 
-    def judge_shifted(self, role, records, may_end):
+    def expect_escape(self, role, connections):
+        """The end that kept the connections on TCP says why. It may have seen none of their bytes."""
+        if self.site.carrier == "tcp":
+            return
+        self.wait_until(
+            f"{role} has reported {connections} escapes",
+            lambda: sum(r["reason"] == "escape" for r in self.records(role)) >= connections,
+        )
+        self.findings.append(f"{role}: {connections} or more on TCP (escape)")
+
+    def judge_shifted(self, role, records):
         carrier = self.site.carrier
         shares = []
         for record in records:
             share = bytes_by(record, LINK_PATHS[carrier]) / total_bytes(record)
             check(record["carrier"] == carrier, f"{role} did not use {carrier}: {record}")
-            check(record["reason"] in (None, *may_end), f"{role} was handed back: {record}")
+            check(record["reason"] is None, f"{role} was handed back: {record}")
             check(share > 0.9, f"{role} had only {share:.1%} on {carrier}: {record}")
             shares.append(share)
         self.findings.append(f"{role}: {len(shares)} with {min(shares):.1%} or more on {carrier}")
@@ -248,7 +264,7 @@ class Trial:
 
     def evidence(self):
         for path in sorted([*self.folder.glob("*.log"), *self.folder.glob("*.report")]):
-            for line in path.read_text(errors="replace").splitlines()[-12:]:
+            for line in path.read_text(errors="replace").splitlines()[-8:]:
                 yield f"{path.name}: {line[:400]}"
 
 

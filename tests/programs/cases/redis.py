@@ -55,7 +55,7 @@ def redis(trial):
     server = Redis(trial, "server")
     count_and_fetch(trial, server)
     trial.stop(server.process)
-    trial.expect("server", CLIENTS + 1, 4 * KIB)
+    trial.expect("server", CLIENTS + 1, 4 * KIB, peers=("benchmark", "cli"))
 
 
 @case()
@@ -80,7 +80,7 @@ def redis_bgsave(trial):
     check(saves >= 2, "the load ended before a second BGSAVE")
     server.finish_counting(benchmark, requests)
     trial.run(None, "redis-check-rdb", "server.rdb")
-    trial.expect("server", CLIENTS, 4 * KIB)
+    trial.expect("server", CLIENTS, 4 * KIB, peers=("benchmark",))
 
 
 @case()

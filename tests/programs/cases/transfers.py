@@ -53,6 +53,7 @@ def ssh(trial):
     echoed = trial.run("ssh", "ssh", *options, "server", "cat", feed=CARGO)
     check(echoed == CARGO, "ssh changed the bytes")
     trial.expect("ssh", 1, 2 * len(CARGO))
+    trial.expect_escape("server", 1)
 
 
 @case(stays=["escape", "no-peer"])
@@ -63,6 +64,7 @@ def scp(trial):
     trial.run("scp", "scp", *options, f"server:{trial.folder}/there", "back")
     check_copy(trial, "cargo", "back")
     trial.expect("scp", 2, len(CARGO))
+    trial.expect_escape("server", 2)
 
 
 @case(stays=["fork", "sandbox", "no-peer"])
@@ -89,7 +91,7 @@ def rsync(trial):
     trial.expect("client", 2, len(CARGO))
 
 
-@case(stays=["escape", "no-peer"])
+@case(stays=["no-peer"])
 def git(trial):
     port = trial.port()
     size = 8 * MIB
@@ -113,3 +115,4 @@ def bash_dev_tcp(trial):
     echoed = trial.text("client", "bash", *script)
     check_equal("the echoed lines", echoed, "\n".join(f"line {n}" for n in range(lines)))
     trial.expect("server", 1, len(echoed))
+    trial.expect_escape("client", 1)

@@ -104,3 +104,4 @@ def haproxy_http(trial):
 def haproxy_splice(trial):
     port, _ = start_haproxy(trial, "mode tcp", "option splice-request", "option splice-response")
     trial.expect("curl", 1, loads.download_with_curl(trial, port))
+    trial.expect_escape("proxy", 1)

@@ -10,6 +10,9 @@
 #define STATUS_REFUSED 28
 #define LATE_ESTABLISHED_FACTOR 10
 
+/* An iWARP call that gets no reply ends; a RoCE call outlasts any trial. */
+#define IWARP_CALL_TIMEOUT (7 * SECOND)
+
 struct message {
     struct rdma_conn_param parameters;
     uint8_t private_data[UINT8_MAX];
@@ -204,6 +207,17 @@ static void on_request(struct packet *packet)
     event_attach(event, &message->parameters, REQUEST_ROOM);
 }
 
+static void on_timeout(struct packet *packet)
+{
+    struct id *const id = id_find(packet->from);
+
+    packet_discard(packet);
+    if (!id || id->state != ID_CALLING)
+        return;
+    id->state = ID_ENDED;
+    id_announce(id, RDMA_CM_EVENT_UNREACHABLE, -ETIMEDOUT);
+}
+
 static bool depths_fit(const struct rdma_conn_param *parameters)
 {
     REQUIRE(!card.settings.iwarp ||
@@ -228,6 +242,8 @@ int rdma_connect(struct rdma_cm_id *rdma, struct rdma_conn_param *parameters)
     id->queue_pair = parameters->qp_num;
     id->retries = parameters->retry_count;
     transmit(id, compose(id, parameters, REQUEST_ROOM), on_request);
+    if (card.settings.iwarp)
+        wire_send(compose(id, &no_parameters, 0), clock_now() + IWARP_CALL_TIMEOUT, on_timeout);
     return 0;
 }
 

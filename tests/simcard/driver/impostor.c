@@ -35,7 +35,7 @@ static struct {
     enum tactic tactic;
     bool started;
     uint64_t guess_at;
-    _Atomic bool met, dismissed, gone;
+    _Atomic bool rebuffed, dismissed, gone;
 } impostor;
 
 static void post(enum note_type type, uint64_t first)
@@ -106,6 +106,7 @@ static void attend_link(struct link *link)
         impostor.guess_at = NEVER;
         post(NOTE_DIGEST, (uint32_t)chance_next(&impostor.chance));
     }
+    impostor.rebuffed = link->failure != REASON_NONE;
     service_wake_at(&impostor.task, impostor.guess_at);
 }
 
@@ -117,7 +118,6 @@ static void meet(struct meeting_request *request, struct link *link, enum reason
     impostor.link = link;
     EXPECT(service_watch(&impostor.task, link->fd, EPOLLIN), "cannot watch the link");
     post(NOTE_OFFER, 0);
-    impostor.met = true;
     service_wake(&impostor.task);
 }
 
@@ -165,9 +165,19 @@ static bool has_seen_through(struct connection *connection, struct end *victim)
     for (int i = 0; i < 4; i++)
         connection_exchange(connection);
 
-    const enum reason reason = end_record(victim).reason;
+    return impostor.rebuffed && end_record(victim).reason != REASON_NONE;
+}
 
-    return impostor.met && reason != REASON_NONE && reason != REASON_SHORT;
+static bool explains_tactic(enum reason reason)
+{
+    switch (impostor.tactic) {
+    case TACTIC_stays_silent: /* Shunt looks for the real peer again */
+        return reason == REASON_UNPROVEN || reason == REASON_NO_PEER;
+    case TACTIC_says_random_things: /* a hand-back names its own reason */
+        return reason != REASON_NONE;
+    default:
+        return reason == REASON_UNPROVEN || reason == REASON_PROTOCOL;
+    }
 }
 
 void run_impostor(void)
@@ -194,9 +204,7 @@ void run_impostor(void)
     EXPECT(record.carrier == CARRIER_TCP && record.sent[PATH_TCP] == victim->sent &&
                record.received[PATH_TCP] == victim->received,
            "bytes left TCP");
-    /* These tactics can end the link in an orderly way, or with a reason of their own choice. */
-    EXPECT(record.reason == REASON_UNPROVEN || impostor.tactic >= TACTIC_ends_the_stream,
-           "the reason is %s", reason_word(record.reason));
+    EXPECT(explains_tactic(record.reason), "the reason is %s", reason_word(record.reason));
     trial_saw("%s", reason_word(record.reason));
     impostor.dismissed = true;
     service_wake(&impostor.task);

@@ -13,7 +13,9 @@ static bool has_given_up(struct connection *connection, enum reason lack)
 
         if (reason == lack)
             return true;
-        EXPECT(reason == REASON_NONE || reason == REASON_SHORT || reason == REASON_NO_PEER,
+        /* The other end may have run out only once it had been answered. */
+        EXPECT(reason == REASON_NONE || reason == REASON_SHORT || reason == REASON_NO_PEER ||
+                   reason == REASON_LINK_FAILED,
                "the %s gives the reason %s, not %s", end->name, reason_word(reason),
                reason_word(lack));
     }
