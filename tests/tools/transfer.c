@@ -155,9 +155,11 @@ static struct record ask_shunt(void)
     return record;
 }
 
+/* While a meeting is pending, the reason is that no peer has answered. */
 static bool has_reason(const struct record *record)
 {
-    return record->reason != REASON_NONE && record->reason != REASON_SHORT;
+    return record->reason != REASON_NONE && record->reason != REASON_SHORT &&
+           record->reason != REASON_NO_PEER;
 }
 
 static void keep_hoping(const struct record *record, uint64_t since)
@@ -221,13 +223,17 @@ static void send_until_shifted(const char *size)
     }
 }
 
-static void send_until_reason(const char *unused)
+static void send_until_reason(const char *meeting_ms)
 {
-    (void)unused;
+    uint64_t unanswered_since = 0;
+
     for (uint64_t since = now_ms();; send_some(UINT64_MAX)) {
         struct record record = ask_shunt();
 
-        if (has_reason(&record))
+        if (*meeting_ms && record.reason == REASON_NO_PEER && !unanswered_since)
+            unanswered_since = now_ms();
+        if (has_reason(&record) ||
+            (unanswered_since && now_ms() - unanswered_since > parse_size(meeting_ms)))
             return;
         keep_hoping(&record, since);
     }
@@ -305,7 +311,8 @@ static const struct {
     {"warm", warm_up},                   /* at both ends: ping-pong until both ways have shifted */
     {"send", send_bytes},                /* =BYTES */
     {"shift", send_until_shifted},       /* =BYTES: send until a link has taken so many */
-    {"until-reason", send_until_reason}, /* send until Shunt has settled for TCP */
+    {"until-reason", send_until_reason}, /* [=MS]: send until Shunt settles for TCP, or has met
+ nobody for so long */
     {"receive", receive_bytes},          /* =BYTES */
     {"reader", start_reader},            /* read to the end in a thread */
     {"drain", drain},                    /* read to the end, or wait for that thread */
