@@ -77,11 +77,10 @@ static void connect_to_self(const char *host, int *client, int *server)
     freeaddrinfo(found);
 }
 
-static void round_trip(int fd, uint64_t round, struct record *record)
+static void round_trip(int fd, uint64_t round)
 {
     uint64_t sent[MESSAGE_WORDS];
     uint64_t received[MESSAGE_WORDS];
-    socklen_t length = sizeof *record;
 
     for (size_t i = 0; i < MESSAGE_WORDS; i++)
         sent[i] = round * MESSAGE_WORDS + i;
@@ -91,6 +90,12 @@ static void round_trip(int fd, uint64_t round, struct record *record)
         give_up("the connection broke", errno);
     if (memcmp(sent, received, sizeof sent) != 0)
         give_up("wrong bytes came back", 0);
+}
+
+static void ask(int fd, struct record *record)
+{
+    socklen_t length = sizeof *record;
+
     if (getsockopt(fd, SOL_SHUNT, SHUNT_RECORD, record, &length) != 0)
         give_up("the library does not follow the connection", 0);
 }
@@ -105,6 +110,17 @@ static bool may_yet_shift(const struct record *record)
 {
     return record->reason == REASON_NONE || record->reason == REASON_SHORT ||
            record->reason == REASON_NO_PEER;
+}
+
+/* An end that cannot make a link knows why, while the other only sees that nobody came. */
+static void ask_both(int client, int server, struct record *record)
+{
+    struct record other;
+
+    ask(client, record);
+    ask(server, &other);
+    if (may_yet_shift(record) && !may_yet_shift(&other))
+        record->reason = other.reason;
 }
 
 static int run_preloaded(int argc, char **argv)
@@ -123,10 +139,11 @@ static int run_preloaded(int argc, char **argv)
     errno = pthread_create(&thread, NULL, echo, &server);
     if (errno)
         give_up("cannot start a thread", errno);
-    do
-        round_trip(client, round++, &verdict.record);
-    while (!has_shifted(&verdict.record) && may_yet_shift(&verdict.record) &&
-           clock_now() < deadline);
+    do {
+        round_trip(client, round++);
+        ask_both(client, server, &verdict.record);
+    } while (!has_shifted(&verdict.record) && may_yet_shift(&verdict.record) &&
+             clock_now() < deadline);
     close(client);
     pthread_join(thread, NULL);
     give_verdict(&verdict);

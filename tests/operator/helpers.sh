@@ -1,11 +1,10 @@
 # shellcheck shell=bash disable=SC2034
-# What the suites of the command share. They run in $TMP, with the build's `shunt` on PATH.
-
-. tests/lib.sh
+# What the suites of the command share, on top of tests/lib.sh.
 
 SAMPLES=$ROOT/tests/operator
 SELF_TALK=$BUILD/tests/self_talk
 
+# Goes to $TMP, with the build's `shunt` on PATH and no configuration.
 enter_scratch() {
     PATH=$BUILD:$PATH
     export SHUNT_CONFIG=/dev/null
