@@ -12,8 +12,7 @@
 #define SHM_CONTROL_SIZE 4096
 #define SHM_WINDOW_MIN (UINT32_C(1) << 12)
 #define SHM_WINDOW_MAX (UINT32_C(1) << 28)
-#define SHM_RECENT_WORDS 5
-#define SHM_RECENT_SIZE (SHM_RECENT_WORDS * sizeof(uint64_t))
+#define SHM_RECENT_SIZE ((size_t)44)
 
 /* Processors fetch cache lines in pairs, so what is written apart lies two lines apart. */
 #define SHM_APART _Alignas(2 * CACHE_LINE)
@@ -32,8 +31,7 @@ struct shm_head {
     _Atomic uint64_t mark;
     _Atomic uint64_t acknowledged; /* this end's `consumed`, as it was at its last send */
     _Atomic uint32_t origin;       /* an offset that lies at the ring's start; moves when empty */
-    uint32_t unused;
-    _Atomic uint64_t recent[SHM_RECENT_WORDS];
+    char recent[SHM_RECENT_SIZE];
 };
 
 struct shm_note {

@@ -148,6 +148,7 @@ struct link *shm_link_create(struct shm_region region, uint32_t window, enum shm
         .out = ring_of(region, window, side),
         .in = ring_of(region, window, other),
         .window = window,
+        .writable_backlog = window - window / 4,
         .region = region,
     };
     list_append(&links, &shm->node);

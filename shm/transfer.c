@@ -8,6 +8,7 @@
 #include "shm/transfer.h"
 
 #include "shm/doorbell.h"
+#include "shm/recent.h"
 
 /* A large copy is published in steps, so that the other end works on it meanwhile. */
 #define COPY_STEP ((size_t)32 * 1024)
@@ -15,21 +16,22 @@
 /* Requests and replies that fit stay within this much of a ring, and touch no other page. */
 #define WARM_SIZE 4096
 
+/* What is not inlined leaves the common case a function without a stack frame. */
+#define OUT_OF_LINE __attribute__((noinline))
+
 static size_t room(const struct shm_link *shm)
 {
     return shm->window - (size_t)(shm->link.sent - shm->link.released);
 }
 
-/* A writer is woken for a quarter of the window, not for every byte. */
-static bool backlog_is_writable(const struct shm_link *shm, uint64_t backlog)
+static bool has_fair_room(const struct shm_link *shm)
 {
-    return backlog <= shm->window - shm->window / 4;
+    return shm->link.sent - shm->link.released <= shm->writable_backlog;
 }
 
 static void update_writable(struct shm_link *shm)
 {
-    shm->link.writable =
-        !shm->sending_ended && backlog_is_writable(shm, shm->link.sent - shm->link.released);
+    shm->link.writable = !shm->sending_ended && has_fair_room(shm);
 }
 
 void shm_end_sending(struct shm_link *shm)
@@ -54,51 +56,52 @@ void shm_tell_gone(struct shm_link *shm)
     shm_doorbell_hang_up(shm->link.fd);
 }
 
-static __attribute__((cold, noinline)) void found_corrupt(struct shm_link *shm)
+static OUT_OF_LINE void found_corrupt(struct shm_link *shm)
 {
     shm->corrupt = true;
     shm_set_failure(shm, REASON_PROTOCOL);
     shm_tell_gone(shm);
 }
 
-static inline void release_up_to(struct shm_link *shm, uint64_t offset)
-{
-    if (UNLIKELY(offset > shm->link.sent || shm->corrupt)) {
-        found_corrupt(shm);
-    } else if (offset > shm->link.released) {
-        shm->link.released = offset;
-        update_writable(shm);
-    }
-}
-
-static void take_in_consumed(struct shm_link *shm)
+static OUT_OF_LINE void take_in_consumed(struct shm_link *shm)
 {
     const uint64_t consumed = atomic_load(&shm->theirs->consumed);
 
-    if (UNLIKELY(consumed < shm->link.released))
+    if (UNLIKELY(consumed < shm->link.released || consumed > shm->link.sent || shm->corrupt)) {
         found_corrupt(shm);
-    else
-        release_up_to(shm, consumed);
+        return;
+    }
+    shm->link.released = consumed;
+    update_writable(shm);
 }
 
 static inline void take_in_payload(struct shm_link *shm)
 {
+    struct link *const link = &shm->link;
     struct shm_head *const head = &shm->theirs->head;
-    const uint32_t fresh = (uint32_t)atomic_load(&head->mark) - (uint32_t)shm->link.arrived;
+    const uint32_t fresh = (uint32_t)atomic_load(&head->mark) - (uint32_t)link->arrived;
 
     if (fresh == 0)
         return;
-    if (UNLIKELY(shm->link.arrived + fresh - shm->link.consumed > shm->window || shm->corrupt)) {
+
+    const uint64_t acknowledged = atomic_load_explicit(&head->acknowledged, memory_order_acquire);
+
+    if (UNLIKELY(link->arrived + fresh - link->consumed > shm->window ||
+                 acknowledged > link->sent || shm->corrupt)) {
         found_corrupt(shm);
         return;
     }
-    shm->link.arrived += fresh;
+    link->arrived += fresh;
     shm->in.origin = atomic_load_explicit(&head->origin, memory_order_relaxed);
-    release_up_to(shm, atomic_load_explicit(&head->acknowledged, memory_order_acquire));
+    if (acknowledged > link->released) {
+        link->released = acknowledged;
+        if (UNLIKELY(!link->writable))
+            update_writable(shm);
+    }
 }
 
 /* `news` is loaded first, so the offsets cover all that came before it. */
-__attribute__((cold, noinline)) void shm_take_in_everything(struct shm_link *shm)
+OUT_OF_LINE void shm_take_in_everything(struct shm_link *shm)
 {
     const uint32_t news = atomic_load(&shm->theirs->news);
     const uint32_t waiting = (news - shm->news_taken) / SHM_NEWS_NOTE;
@@ -117,56 +120,60 @@ __attribute__((cold, noinline)) void shm_take_in_everything(struct shm_link *shm
         shm_set_failure(shm, REASON_LINK_FAILED);
 }
 
+static OUT_OF_LINE void take_in_room(struct shm_link *shm, unsigned wants)
+{
+    take_in_consumed(shm);
+    if (wants & LINK_IN)
+        take_in_payload(shm);
+}
+
 void shm_progress(struct link *link, unsigned wants)
 {
     struct shm_link *const shm = shm_of(link);
 
-    if (UNLIKELY(atomic_load(&shm->theirs->news) != shm->news_seen)) {
+    if (UNLIKELY(atomic_load(&shm->theirs->news) != shm->news_seen))
         shm_take_in_everything(shm);
-        return;
-    }
-    if (wants & LINK_IN)
+    else if (UNLIKELY((wants & LINK_DELIVERY) || (!link->writable && (wants & LINK_OUT))))
+        take_in_room(shm, wants);
+    else if (wants & LINK_IN)
         take_in_payload(shm);
-    if (UNLIKELY((wants & LINK_DELIVERY) || ((wants & LINK_OUT) && !link->writable)))
-        take_in_consumed(shm);
 }
 
-static __attribute__((noinline)) void wake_peer(struct shm_link *shm)
+static void wake_peer(struct shm_link *shm)
 {
     if (atomic_exchange(&shm->theirs->armed, 0))
         shm_doorbell_ring(shm->link.fd);
 }
 
-static uint64_t mark_of(uint64_t sent, size_t recent)
+static inline void restart_if_empty(struct shm_link *shm, size_t coming)
 {
-    return (uint64_t)recent << 32 | (uint32_t)sent;
+    if (shm_ring_position(&shm->out, shm->link.sent) + coming > WARM_SIZE &&
+        shm->link.released == shm->link.sent)
+        shm->out.origin = (uint32_t)shm->link.sent;
 }
 
-/* Comes right before the store to `mark`, so that the reader takes the line away only once. */
-static inline void describe_ring(struct shm_link *shm)
+/* `recent` of the `length` new bytes are in the head too. */
+static inline void publish(struct shm_link *shm, size_t length, size_t recent)
 {
     struct shm_head *const head = &shm->mine->head;
+    const uint64_t sent = shm->link.sent += length;
 
     atomic_store_explicit(&head->origin, shm->out.origin, memory_order_relaxed);
     atomic_store_explicit(&head->acknowledged, shm->link.consumed, memory_order_release);
+    atomic_store(&head->mark, shm_mark(sent, recent));
 }
 
-/* The ring gets the bytes too: for reclaim(), and for a reader that is more than a send behind. */
-static inline void send_small(struct shm_link *shm, struct cursor *from, size_t length)
+/* Returns `accepted`. */
+static OUT_OF_LINE size_t finish_send(struct shm_link *shm, const struct cursor *from,
+                                      size_t accepted)
 {
-    struct shm_head *const head = &shm->mine->head;
-    uint64_t words[SHM_RECENT_WORDS] = {0};
-    struct cursor again = *from;
-
-    cursor_read(&again, words, length);
-    shm_ring_put(&shm->out, shm->link.sent, from, length);
-    atomic_store_explicit(&head->mark, mark_of(shm->link.sent, 0), memory_order_release);
-#pragma GCC unroll 8
-    for (size_t i = 0; i < SHM_RECENT_WORDS; i++)
-        atomic_store_explicit(&head->recent[i], words[i], memory_order_release);
-    shm->link.sent += length;
-    describe_ring(shm);
-    atomic_store(&head->mark, mark_of(shm->link.sent, length));
+    /* `released` is only as new as it had to be, and must not make the window look full. */
+    if (shm->link.writable && !has_fair_room(shm) && from->left == 0)
+        take_in_consumed(shm);
+    update_writable(shm);
+    if (accepted > 0 && (atomic_load(&shm->theirs->armed) & LINK_IN))
+        wake_peer(shm);
+    return accepted;
 }
 
 /* Copies at most `length` bytes, and returns how many. */
@@ -183,8 +190,10 @@ static size_t put_step(struct shm_link *shm, struct cursor *from, size_t length)
     return run;
 }
 
-static void send_in_steps(struct shm_link *shm, struct cursor *from)
+static OUT_OF_LINE size_t send_in_steps(struct shm_link *shm, struct cursor *from)
 {
+    const size_t offered = from->left;
+
     while (from->left > 0) {
         const size_t wanted = min_size(from->left, COPY_STEP);
 
@@ -194,108 +203,85 @@ static void send_in_steps(struct shm_link *shm, struct cursor *from)
         const size_t step = min_size(wanted, room(shm));
 
         if (step == 0 || shm->sending_ended)
-            return;
-        shm->link.sent += put_step(shm, from, step);
-        describe_ring(shm);
-        atomic_store(&shm->mine->head.mark, mark_of(shm->link.sent, 0));
+            break;
+        publish(shm, put_step(shm, from, step), 0);
     }
+    return finish_send(shm, from, offered - from->left);
 }
 
 size_t shm_send(struct link *link, struct cursor *from)
 {
     struct shm_link *const shm = shm_of(link);
-    const size_t offered = from->left;
+    const size_t length = from->left;
+    const char *const bytes = from->at;
 
-    if (UNLIKELY(shm->sending_ended || offered == 0))
-        return 0;
-    if (link->released == link->sent &&
-        shm_ring_position(&shm->out, link->sent) + offered > WARM_SIZE)
-        shm->out.origin = (uint32_t)link->sent;
-    if (offered <= SHM_RECENT_SIZE && LIKELY(offered <= room(shm)))
-        send_small(shm, from, offered);
-    else
-        send_in_steps(shm, from);
-    if (UNLIKELY(!backlog_is_writable(shm, link->sent - link->released))) {
-        /* `released` is only as new as it had to be, and must not make the window look full. */
-        if (link->writable && from->left == 0)
-            take_in_consumed(shm);
-        update_writable(shm);
-    }
-    if (UNLIKELY(atomic_load(&shm->theirs->armed) & LINK_IN) && from->left < offered)
-        wake_peer(shm);
-    return offered - from->left;
-}
+    restart_if_empty(shm, length);
+    if (length == 0 || length > SHM_RECENT_SIZE || from->piece != length || !link->writable ||
+        shm_ring_run(&shm->out, link->sent, length) < length)
+        return send_in_steps(shm, from);
 
-/* False if the head does not repeat all the unread bytes, or has changed meanwhile. */
-static inline bool receive_recent(struct shm_link *shm, struct cursor *to, size_t length)
-{
-    struct shm_head *const head = &shm->theirs->head;
-    const size_t unread = (size_t)(shm->link.arrived - shm->link.consumed);
-    uint64_t words[SHM_RECENT_WORDS];
-
-    if (unread > SHM_RECENT_SIZE)
-        return false;
-
-    const uint64_t mark = atomic_load_explicit(&head->mark, memory_order_acquire);
-    const size_t recent = (size_t)(mark >> 32);
-
-    if ((uint32_t)mark != (uint32_t)shm->link.arrived || recent < unread ||
-        recent > SHM_RECENT_SIZE)
-        return false;
-#pragma GCC unroll 8
-    for (size_t i = 0; i < SHM_RECENT_WORDS; i++)
-        words[i] = atomic_load_explicit(&head->recent[i], memory_order_acquire);
-    if (atomic_load_explicit(&head->mark, memory_order_relaxed) != mark)
-        return false;
-    cursor_write(to, (const char *)words + (recent - unread), length);
-    return true;
+    /* The ring gets the bytes too: for reclaim(), and for a reader that is a send behind. */
+    shm_copy_small(shm_ring_at(&shm->out, link->sent), bytes, length);
+    shm_recent_put(&shm->mine->head, link->sent, bytes, length);
+    publish(shm, length, length);
+    cursor_advance_in_piece(from, length);
+    if (UNLIKELY(!has_fair_room(shm) || (atomic_load(&shm->theirs->armed) & LINK_IN)))
+        return finish_send(shm, from, length);
+    return length;
 }
 
 static inline void consume(struct shm_link *shm, size_t length)
 {
-    shm->link.consumed += length;
-    atomic_store(&shm->mine->consumed, shm->link.consumed);
+    const uint64_t consumed = shm->link.consumed += length;
+
+    atomic_store(&shm->mine->consumed, consumed);
 }
 
-static void receive_in_steps(struct shm_link *shm, struct cursor *to, size_t length)
-{
-    while (length > 0) {
-        const size_t step = min_size(length, COPY_STEP);
-
-        shm_ring_get(&shm->in, shm->link.consumed, to, step);
-        consume(shm, step);
-        length -= step;
-    }
-}
-
-static __attribute__((noinline)) void wake_writer_if_room(struct shm_link *shm)
+/* Returns `taken`. A writer is woken for a fair share of the window, not for every byte. */
+static OUT_OF_LINE size_t wake_writer_if_room(struct shm_link *shm, size_t taken)
 {
     const uint32_t sent = (uint32_t)atomic_load(&shm->theirs->head.mark);
 
-    if (backlog_is_writable(shm, sent - (uint32_t)shm->link.consumed))
+    if (sent - (uint32_t)shm->link.consumed <= shm->writable_backlog)
         wake_peer(shm);
+    return taken;
+}
+
+static inline size_t finish_receive(struct shm_link *shm, size_t taken)
+{
+    return UNLIKELY(atomic_load(&shm->theirs->armed) & LINK_OUT) ? wake_writer_if_room(shm, taken)
+                                                                 : taken;
+}
+
+static OUT_OF_LINE size_t receive_in_steps(struct shm_link *shm, struct cursor *to,
+                                           enum link_take take)
+{
+    const size_t length = min_size(to->left, (size_t)(shm->link.arrived - shm->link.consumed));
+
+    if (UNLIKELY(take == LINK_PEEK && length > 0))
+        shm_ring_get(&shm->in, shm->link.consumed, to, length);
+    if (UNLIKELY(take == LINK_PEEK || length == 0))
+        return length;
+    for (size_t left = length, step; left > 0; left -= step) {
+        step = min_size(left, COPY_STEP);
+        if (UNLIKELY(take == LINK_DISCARD))
+            cursor_skip(to, step);
+        else
+            shm_ring_get(&shm->in, shm->link.consumed, to, step);
+        consume(shm, step);
+    }
+    return finish_receive(shm, length);
 }
 
 size_t shm_receive(struct link *link, struct cursor *to, enum link_take take)
 {
     struct shm_link *const shm = shm_of(link);
-    const size_t length = min_size(to->left, (size_t)(link->arrived - link->consumed));
+    const size_t unread = (size_t)(link->arrived - link->consumed);
 
-    if (UNLIKELY(length == 0))
-        return 0;
-    if (UNLIKELY(take == LINK_PEEK)) {
-        shm_ring_get(&shm->in, link->consumed, to, length);
-        return length;
-    }
-    if (UNLIKELY(take == LINK_DISCARD)) {
-        cursor_skip(to, length);
-        consume(shm, length);
-    } else if (receive_recent(shm, to, length)) {
-        consume(shm, length);
-    } else {
-        receive_in_steps(shm, to, length);
-    }
-    if (UNLIKELY(atomic_load(&shm->theirs->armed) & LINK_OUT))
-        wake_writer_if_room(shm);
-    return length;
+    if (unread == 0 || unread > SHM_RECENT_SIZE || take != LINK_CONSUME || unread > to->piece ||
+        to->piece != to->left || !shm_recent_get(&shm->theirs->head, link->arrived, to->at, unread))
+        return receive_in_steps(shm, to, take);
+    cursor_advance_in_piece(to, unread);
+    consume(shm, unread);
+    return finish_receive(shm, unread);
 }

@@ -14,6 +14,7 @@ struct shm_link {
     struct shm_ring out;
     struct shm_ring in;
     uint32_t window;
+    uint32_t writable_backlog; /* the most unconsumed bytes at which the link is `writable` */
     uint32_t news_seen;
     uint32_t news_taken; /* SHM_NEWS_NOTE for each note taken */
     uint32_t news_told;
