@@ -45,6 +45,7 @@ static struct job jobs[MOST_JOBS];
 static size_t job_count;
 static struct sight sights[MOST_SIGHTS];
 static unsigned failures;
+static bool is_replay;
 
 static _Noreturn void give_up(const char *what)
 {
@@ -109,7 +110,7 @@ static void read_output(const struct job *job, bool passed)
         line[strcspn(line, "\n")] = '\0';
         if (passed && strncmp(line, SAW, strlen(SAW)) == 0)
             count_sight(line + strlen(SAW), job->seed);
-        else
+        else if (!passed || is_replay)
             printf("  %s\n", line);
     }
     fclose(job->output);
@@ -189,6 +190,7 @@ int main(int count, char **arguments)
     errno = EINVAL;
     if (!library)
         give_up("LIBSHUNT must name the library");
+    is_replay = count == 3;
     setenv("LD_PRELOAD", library, 1);
     return run_seeds(arguments, number_from(arguments[2], 0, UINT32_MAX),
                      count > 3 ? number_from(arguments[3], 1, UINT32_MAX) : 1,

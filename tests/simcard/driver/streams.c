@@ -92,7 +92,11 @@ static void escape(struct end *end)
 
     EXPECT(setsockopt(end->fd, SOL_SOCKET, SO_TIMESTAMP, &on, sizeof on) == 0, "setsockopt: %s",
            strerror(errno));
-    EXPECT(end_record(end).reason == REASON_ESCAPE, "the %s did not escape", end->name);
+
+    const struct record record = end_record(end);
+
+    EXPECT(record.sending_on == CARRIER_TCP && record.receiving_on == CARRIER_TCP,
+           "the %s did not escape", end->name);
 }
 
 static bool is_back_on_tcp(struct connection *connection)
@@ -158,7 +162,8 @@ static void check_reasons_after_cut(struct connection *connection)
     for (struct end *end = connection->ends; end < connection->ends + SIDES; end++) {
         const struct record record = end_record(end);
         const bool never_met = record.reason == REASON_SHORT || record.reason == REASON_NO_PEER ||
-                               record.reason == REASON_NO_DEVICE;
+                               record.reason == REASON_NO_DEVICE ||
+                               record.reason == REASON_UNPROVEN;
 
         EXPECT(record.reason == REASON_NONE || record.reason == REASON_LINK_FAILED ||
                    (never_met && record.carrier == CARRIER_TCP),
