@@ -23,7 +23,7 @@ PATIENCE = 120
 
 def launch(command, variables=None, **options):
     try:
-        return subprocess.Popen([str(word) for word in command], cwd=TMP, start_new_session=True,
+        return subprocess.Popen([str(word) for word in command], cwd=TMP, process_group=0,
                                 env={**os.environ, **(variables or {})}, text=True,
                                 **{"stdin": subprocess.DEVNULL, **options})
     except OSError as error:
@@ -73,10 +73,11 @@ def busy_seconds():
 class Load:
     """One run of some clients: `outputs`, `cpu_seconds`, and what belongs in every sample.
 
-    With `path`, they run under Shunt, and that path must have carried their bytes.
+    With `path`, they run under Shunt, and that path must have carried their bytes, leaving out
+    those of connections to `control_port`.
     """
 
-    def __init__(self, commands, path=None, seconds=0, variables=None):
+    def __init__(self, commands, path=None, seconds=0, variables=None, control_port=None):
         with tempfile.NamedTemporaryFile("r", dir=TMP) as report:
             shunt = {**PRELOAD, "SHUNT_REPORT": report.name} if path else {}
             before = busy_seconds()
@@ -85,8 +86,9 @@ class Load:
             self.output = self.outputs[0]
             self.facts = {}
             if path:
-                share = carrier.check(carrier.parse(report.read()), [path],
-                                      1 if path == "tcp" else 0.9)
+                lines = [line for line in carrier.parse(report.read())
+                         if not line["peer"].endswith(f":{control_port}")]
+                share = carrier.check(lines, [path], 1 if path == "tcp" else 0.9)
                 self.facts["shifted"] = 0 if path == "tcp" else share
 
     def sample(self, value, units, **more):

@@ -30,7 +30,7 @@ def netperf(test, seconds, path=None, *, options=(), pairs=1, prefix=(), plain_p
             load = Load(clients(seconds), None, seconds, local.PRELOAD)
             load.facts = facts
         else:
-            load = Load(clients(seconds), path, seconds)
+            load = Load(clients(seconds), path, seconds, control_port=port)
     results = [fields(output) for output in load.outputs]
     rate = sum(result["THROUGHPUT"] for result in results)
     done = sum(result["THROUGHPUT"] * result["ELAPSED_TIME"] for result in results)
