@@ -47,9 +47,6 @@ void conn_let_go(struct conn *conn)
     report_connection(conn);
     if (fd < 0)
         return;
-    /* A reset that follows a FIN gives the peer another errno than one that comes alone. */
-    if (conn->tx.state == TX_CLOSED && conn->tx.shut)
-        REAL(shutdown)(fd, SHUT_WR);
     if (conn->aborted)
         kernel_set_linger(fd, (struct linger){.l_onoff = 1});
     conn_move(conn, -1);

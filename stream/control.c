@@ -68,7 +68,7 @@ static int copy_out(void *to, socklen_t *room, const void *from, socklen_t size)
 static int shut_engaged(struct conn *conn, int how)
 {
     struct rx *rx = &conn->rx;
-    const bool was_dead = conn->tx.state == TX_BACK && kernel_is_dead(conn->fd);
+    const bool was_dead = (conn->tx.shut && rx->writer_shut) || kernel_is_dead(conn->fd);
 
     if (how != SHUT_WR) {
         REAL(shutdown)(conn->fd, SHUT_RD);

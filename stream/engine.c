@@ -1,5 +1,6 @@
 #include "stream/engine.h"
 
+#include "base/real.h"
 #include "stream/kernel.h"
 #include "stream/meet.h"
 #include "stream/notes.h"
@@ -31,6 +32,12 @@ void conn_reset(struct conn *conn, enum reason reason)
     give_reason(conn, reason, "reset");
     conn_set_reason(conn, reason);
     kernel_reset(conn->fd);
+
+    const bool kernel_will_tell = kernel_has_error(conn->fd);
+
+    /* As after a real reset: the error comes once, and then the end of the stream. */
+    if (kernel_will_tell || conn->phase == PHASE_ENGAGED)
+        REAL(shutdown)(conn->fd, SHUT_RDWR);
     if (conn->phase != PHASE_ENGAGED)
         return;
     kill_link(conn, reason);
@@ -39,7 +46,7 @@ void conn_reset(struct conn *conn, enum reason reason)
     /* The reset has emptied the kernel's queue. */
     rx->tcp_end = rx->skip = 0;
     rx->proof_at = NOWHERE;
-    conn->error = kernel_has_error(conn->fd) ? 0 : ECONNRESET;
+    conn->error = kernel_will_tell ? 0 : ECONNRESET;
     conn->lingering = conn->may_meet_again = false;
     conn_changed(conn);
 }
@@ -159,7 +166,7 @@ unsigned conn_unattended_wants(const struct conn *conn)
     if (tx->state == TX_LINK &&
         (!tx_is_flushed(tx) || (conn->link->lent && (tx->shut || tx->closing))))
         wants |= LINK_OUT;
-    if (!rx_needs_link(&conn->rx) && !tx_needs_link(tx))
+    if (tx->state == TX_CLOSED || (!rx_needs_link(&conn->rx) && !tx_needs_link(tx)))
         wants |= LINK_DELIVERY;
     return wants;
 }

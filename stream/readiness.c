@@ -73,7 +73,7 @@ static unsigned ask_kernel(struct conn *conn)
         conn_advance(conn);
     }
     if (rx_before_shift(rx) || rx->state == RX_BACK || conn->tx.state == TX_TCP ||
-        conn->tx.state == TX_BACK)
+        conn->tx.state >= TX_CLOSED)
         return sys_events_now(conn->fd, POLLIN | POLLOUT | POLLRDHUP | POLLPRI);
     return 0;
 }

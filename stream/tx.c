@@ -186,6 +186,19 @@ static void advance_on_tcp(struct conn *conn)
         proof_advance(conn);
 }
 
+/* With both directions over, the kernel must get its FINs: its resets and errors depend on them. */
+static bool input_is_over(const struct rx *rx)
+{
+    return rx->shut || rx->writer_shut || rx->writer_closed || rx->fin_seen;
+}
+
+static bool may_send_fin(const struct conn *conn)
+{
+    if (conn->tx.state == TX_CLOSED)
+        return !conn->link || conn->link->delivered;
+    return conn->tx.state == TX_BACK && spill_length(&conn->tx.backlog) == 0;
+}
+
 static void advance_on_link(struct conn *conn)
 {
     struct tx *tx = &conn->tx;
@@ -198,7 +211,7 @@ static void advance_on_link(struct conn *conn)
         notes_post(conn, NOTE_SHUTDOWN, 0, 0, 0);
         tx->shut_posted = true;
     }
-    if (tx->closing) {
+    if (tx->closing || (tx->shut && input_is_over(&conn->rx))) {
         notes_post(conn, NOTE_CLOSE, 0, 0, 0);
         enter(conn, TX_CLOSED);
     }
@@ -213,7 +226,7 @@ void tx_advance(struct conn *conn)
         advance_on_tcp(conn);
     if (tx->state == TX_LINK)
         advance_on_link(conn);
-    if (tx->state == TX_BACK && tx->shut && !tx->shut_done && spill_length(&tx->backlog) == 0) {
+    if (tx->shut && !tx->shut_done && may_send_fin(conn)) {
         REAL(shutdown)(conn->fd, SHUT_WR);
         tx->shut_done = true;
         conn_wake(conn);

@@ -53,7 +53,7 @@ static inline bool tx_is_held(const struct tx *tx)
 static inline bool tx_is_flushed(const struct tx *tx)
 {
     return tx->backlog.head == tx->backlog.tail &&
-           (!tx->shut || tx->shut_done || tx->state != TX_BACK);
+           (!tx->shut || tx->shut_done || tx->state < TX_CLOSED);
 }
 
 static inline bool tx_writes_link(const struct tx *tx)
