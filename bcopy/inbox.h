@@ -8,8 +8,8 @@
 #include "link/link.h"
 #include "rdma/pair.h"
 
-/* At seven eighths of the window, a link's pinned memory stays within twice the window. */
-#define INBOX_BUFFERS 29
+/* Fewer than fill the window, so that with the card's queues a link pins at most twice that. */
+#define INBOX_BUFFERS 26
 #define INBOX_QUEUE 32
 
 struct parcel {

@@ -112,5 +112,5 @@ enum {
     KEEP_AFTER_PAYLOAD = 6,
     KEEP_AFTER_PARTIAL = 11, /* so that small messages do not make the link unwritable */
     CREDITS_LOW = 14,        /* a peer with no more than this is granted more */
-    CREDITS_FIRST_MIN = 2 * CREDITS_LOW,
+    CREDITS_FIRST_MIN = 24,
 };
