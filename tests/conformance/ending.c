@@ -211,10 +211,15 @@ CASE(close_wakes_a_blocked_writer, THREADS)
     fill(p.far);
     settle(p.far);
 
-    struct call *writer = blocked_call(write_once, p.far, MIB);
+    struct call *writer = blocked_call(write_once, p.far, FLOOD);
 
     close_end(p.near);
-    FAILS(join_call(writer), ECONNRESET);
+
+    /* A deeper buffer takes a part first, and leaves the error to the next write. */
+    const ssize_t written = join_call(writer);
+
+    CHECK(written < (ssize_t)FLOOD);
+    FAILS(written > 0 ? write_once(p.far, 1) : written, ECONNRESET);
 }
 
 CASE(close_cuts_a_large_write_short, THREADS)

@@ -86,6 +86,9 @@ CASE_WITH(exit_does_not_wait_for_the_reader, PROCESSES, NO_DEADLINE)
 STEP(expect_reset)
 {
     FAILS(read_once(end, 1), ECONNRESET);
+    EQUAL(events_now(end), POLLIN | POLLOUT | POLLRDHUP | POLLHUP);
+    EQUAL(read_once(end, 1), 0);
+    FAILS(write_once(end, 1), EPIPE);
 }
 
 CASE(exit_with_unread_bytes_resets, PROCESSES)

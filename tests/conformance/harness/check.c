@@ -6,6 +6,7 @@
 #include <pthread.h>
 #include <signal.h>
 #include <stdarg.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -18,8 +19,7 @@ struct stage *stage;
 int stage_fd = -1;
 
 static __thread struct mark *own_mark;
-static __thread struct mark unlisted_mark;
-static __thread const char *marked_file;
+static __thread pid_t own_thread;
 
 const char *own_path(void)
 {
@@ -54,19 +54,18 @@ void stage_enter(int fd)
     pthread_atfork(NULL, NULL, forget_mark);
 }
 
+/* The case's first thread keeps its place; later ones may take those of earlier ones. */
 void mark(const char *file, int line)
 {
     if (!own_mark) {
         const unsigned index = stage->mark_count++;
 
-        own_mark = index < STAGE_MARKS ? &stage->marks[index] : &unlisted_mark;
-        own_mark->thread = gettid();
-        marked_file = NULL;
+        own_mark = &stage->marks[index ? 1 + (index - 1) % (STAGE_MARKS - 1) : 0];
+        own_thread = gettid();
     }
-    if (marked_file != file)
-        strncpy(own_mark->file, file, sizeof(own_mark->file) - 1);
-    marked_file = file;
-    own_mark->line = line;
+    atomic_store_explicit(&own_mark->thread, own_thread, memory_order_relaxed);
+    atomic_store_explicit(&own_mark->file, (intptr_t)file - (intptr_t)mark, memory_order_relaxed);
+    atomic_store_explicit(&own_mark->line, line, memory_order_relaxed);
 }
 
 void trying(const char *format, ...)

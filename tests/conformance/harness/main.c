@@ -17,6 +17,7 @@ static const char usage[] =
     "  --address ADDRESS       the local address of both ends (127.0.0.1)\n"
     "  --with TRAIT            only cases with it: threads, processes, signals, limits, slow\n"
     "  --without TRAIT         only cases without it\n"
+    "  --except PATTERN        not these cases; may be repeated\n"
     "  --share I/N             only every Nth case, from the Ith on\n"
     "  --seed N                for random cases, and for which end connects (1)\n"
     "  --count N               rounds or connections, for cases that have them\n"
@@ -40,6 +41,7 @@ static const struct option long_options[] = {
     {"help", no_argument, NULL, 'h'},
     {"perform", required_argument, NULL, 'P'},
     {"actor", required_argument, NULL, 'A'},
+    {"except", required_argument, NULL, 'e'},
     {NULL, 0, NULL, 0},
 };
 
@@ -49,6 +51,8 @@ static const char *const traits[] = {"threads", "processes", "signals", "shunt-o
 
 static unsigned wanted_traits;
 static unsigned unwanted_traits;
+static char *exceptions[16];
+static unsigned exception_count;
 static unsigned share = 1;
 static unsigned shares = 1;
 static unsigned jobs = 1;
@@ -125,6 +129,11 @@ static void take_option(int letter, char *value)
     case 'x':
         unwanted_traits |= 1U << one_of(traits, value);
         break;
+    case 'e':
+        if (exception_count == COUNT_OF(exceptions) - 1)
+            refuse("too many exceptions", value);
+        exceptions[exception_count++] = value;
+        break;
     case 'S':
         two_numbers(value, &share, &shares);
         if (share < 1 || share > shares)
@@ -167,7 +176,7 @@ static bool matches(const struct test_case *test, char *const *patterns)
     for (char *const *pattern = patterns; *pattern; pattern++)
         if (fnmatch(*pattern, name, FNM_LEADING_DIR) == 0 || fnmatch(*pattern, test->name, 0) == 0)
             return true;
-    return !patterns[0];
+    return false;
 }
 
 int main(int argc, char **argv)
@@ -186,7 +195,7 @@ int main(int argc, char **argv)
 
     for (unsigned i = 0; i < case_count; i++)
         if ((cases[i]->traits & (wanted_traits | unwanted_traits)) == wanted_traits &&
-            matches(cases[i], argv + optind) && candidates++ % shares == share - 1)
+            (optind == argc || matches(cases[i], argv + optind)) && !matches(cases[i], exceptions) && candidates++ % shares == share - 1)
             chosen[count++] = i;
     if (count == 0)
         refuse("nothing to run", "no case matches");

@@ -5,12 +5,12 @@
 
 #define STAGE_ENDS 32768
 #define STAGE_ACTORS 256
-#define STAGE_MARKS 16
+#define STAGE_MARKS 8
 
 struct mark {
-    char file[48];
-    int line;
-    pid_t thread;
+    _Atomic intptr_t file; /* relative to mark(), since exec moves the strings */
+    _Atomic int line;
+    _Atomic pid_t thread;
 };
 
 struct stage {
