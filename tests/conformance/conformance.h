@@ -19,3 +19,6 @@
 #include <sys/uio.h>
 #include <sys/wait.h>
 #include <unistd.h>
+
+/* Above those that a case opens, and below those that Shunt keeps for itself. */
+#define UNUSED_FD 90

@@ -134,7 +134,7 @@ CASE(closing_all_others_spares_the_link, 0)
 {
     const struct pair p = warm_pair();
     const int next = highest_of(p) + 1;
-    const int other = MUST(fcntl(STDIN_FILENO, F_DUPFD, 900));
+    const int other = MUST(fcntl(STDIN_FILENO, F_DUPFD, UNUSED_FD));
 
     MUST(close_range(next, ~0U, 0));
     FAILS(fcntl(other, F_GETFD), EBADF);

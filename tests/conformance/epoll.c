@@ -164,7 +164,7 @@ CASE(registration_errors, 0)
     FAILS(control(set, EPOLL_CTL_MOD, fd, EPOLLIN), ENOENT);
     FAILS(control(set, EPOLL_CTL_DEL, fd, 0), ENOENT);
     FAILS(control(p.far->fd, EPOLL_CTL_ADD, fd, EPOLLIN), EINVAL);
-    FAILS(control(777, EPOLL_CTL_ADD, fd, EPOLLIN), EBADF);
+    FAILS(control(UNUSED_FD, EPOLL_CTL_ADD, fd, EPOLLIN), EBADF);
     FAILS(control(set, 99, fd, EPOLLIN), EINVAL);
     FAILS(control(set, EPOLL_CTL_ADD, fd, EPOLLIN | EPOLLEXCLUSIVE | EPOLLONESHOT), EINVAL);
     MUST(control(set, EPOLL_CTL_ADD, fd, EPOLLOUT | EPOLLEXCLUSIVE));

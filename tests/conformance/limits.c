@@ -12,6 +12,7 @@ static void limit(int resource, rlim_t value)
     MUST(setrlimit(resource, &both));
 }
 
+/* Shunt's descriptors, if it has any yet, lie beyond the new limit: it has none to give up. */
 STEP(use_up_descriptors)
 {
     int last = -1;
@@ -34,12 +35,17 @@ STEP(use_up_memory)
     limit(RLIMIT_AS, strtoul(line, NULL, 10) * getpagesize() + argument);
 }
 
-STEP(use_up_locked_memory)
+/* Root may lock memory without limit. This comes first, since it would end any link. */
+static void drop_capabilities(void)
 {
     struct __user_cap_header_struct header = {_LINUX_CAPABILITY_VERSION_3, 0};
     struct __user_cap_data_struct none[2] = {0};
 
     MUST(syscall(SYS_capset, &header, none));
+}
+
+STEP(use_up_locked_memory)
+{
     limit(RLIMIT_MEMLOCK, 0);
 }
 
@@ -82,6 +88,7 @@ CASE_WITH(no_memory, PROCESSES | LIMITS, SHORT_MEETINGS)
 
 CASE(no_locked_memory, PROCESSES | RDMA_ONLY)
 {
+    drop_capabilities();
     stay_on_tcp(use_up_locked_memory, 0, REASON_MEMLOCK);
 }
 
@@ -206,6 +213,8 @@ STEP(expect_no_zero_copy)
 
 CASE(large_sends_are_copied_without_locked_memory, PROCESSES | RDMA_ONLY)
 {
+    drop_capabilities();
+
     const struct cast c = warm_cast();
 
     tell(c.near, use_up_locked_memory, 0);

@@ -97,7 +97,7 @@ CASE(files_and_pipes, 0)
 CASE(bad_descriptors, 0)
 {
     const struct pair p = warm_pair();
-    static const int bad[] = {-1, INT32_MIN, 777, INT32_MAX};
+    static const int bad[] = {-1, INT32_MIN, UNUSED_FD, INT32_MAX};
     char byte = 0;
 
     for (size_t i = 0; i < COUNT_OF(bad); i++) {

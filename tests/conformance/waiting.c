@@ -150,7 +150,7 @@ CASE(poll_takes_a_mixed_array, 0)
         {-1, POLLIN, -1},
         {p.near->fd, POLLRDNORM | POLLWRNORM, -1},
         {pipe_fds[0], POLLIN, -1},
-        {777, POLLIN, -1},
+        {UNUSED_FD, POLLIN, -1},
         {p.far->fd, POLLIN, -1},
         {p.near->fd, 0, -1},
         {cold.near->fd, POLLIN | POLLOUT, -1},

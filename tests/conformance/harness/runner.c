@@ -97,7 +97,7 @@ static void become_case(const struct job *job, int memory)
         if (other != job)
             close(other->pidfd);
     }
-    (void)signal(SIGPIPE, SIG_DFL);
+    sigaction(SIGPIPE, &(struct sigaction){.sa_handler = SIG_DFL}, NULL);
     stage_enter(memory);
     stage->group = getpid();
     if (job->test->settings)
