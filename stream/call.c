@@ -29,7 +29,8 @@ ssize_t call_end_in_kernel(const struct io *io, ssize_t result, bool is_write)
 
         /* A signal handler may have forked, and the child has forgotten this call. */
         *raw_count -= io->is_counted && *raw_count > 0;
-        if (result > 0)
+        /* What a stand-in holds was counted when it was filled. */
+        if (result > 0 && !conn->stands_in)
             count(conn, io, (size_t)result, is_write);
         conn_advance(conn);
     }

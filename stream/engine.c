@@ -57,13 +57,20 @@ void conn_on_peer_reset(struct conn *conn)
 
     if (conn->link_dead && rx->state >= RX_BACK && conn->tx.state == TX_BACK && rx->skip == 0)
         return;
-    kill_link(conn, REASON_LINK_FAILED);
-    rx_pull(conn);
 
     /* Past these the kernel may hold a record or a repeat, which no reader must see. */
     const bool is_muddled = rx->proof_at != NOWHERE || rx->skip > 0 ||
                             (rx->state < RX_BACK && rx->tcp_end != NOWHERE &&
                              rx->tcp_read + kernel_unread(conn->fd) > rx->tcp_end);
+    /* The peer had ended its stream in full, and then refused a replay that it did not need. */
+    if (is_muddled && kernel_get_int(conn->fd, SOL_SOCKET, SO_ERROR) == EPIPE) {
+        conn_fail_link(conn, REASON_LINK_FAILED);
+        tx_abandon(conn);
+        service_wake(&conn->kernel_task);
+        return;
+    }
+    kill_link(conn, REASON_LINK_FAILED);
+    rx_pull(conn);
     if (is_muddled) {
         conn_reset(conn, REASON_LINK_FAILED);
         return;

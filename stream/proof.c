@@ -9,6 +9,9 @@
 
 #define MOST_MISSES 24
 
+/* How long a writer is held so that the reader can reach the place of its proof. */
+#define CATCH_UP (200 * MILLISECOND)
+
 /* How long a single byte may pass for the start of a proof that was perhaps never written. */
 #define DOUBT (2 * SECOND)
 
@@ -162,7 +165,7 @@ void proof_swallow(struct conn *conn)
         conn_reset(conn, REASON_UNPROVEN);
     } else if (!fits || peeked == sizeof proof || at_end || is_lone_payload_byte(conn, peeked)) {
         expect_nothing(conn);
-        conn_fail_link(conn, REASON_UNPROVEN);
+        conn_fail_link(conn, conn->proof.trusted ? REASON_LINK_FAILED : REASON_UNPROVEN);
     }
 }
 
@@ -220,13 +223,32 @@ static bool on_proof(struct conn *conn, uint64_t at, uint64_t tag)
     /* The writer will find NOTE_STOP in place of NOTE_READY. */
     if (rx->state >= RX_STOPPED)
         return true;
-    if (rx->state != RX_OFFERED || rx->proof_at != NOWHERE || at < rx->tcp_read || at == NOWHERE)
+    if (rx->state != RX_OFFERED || rx->proof_at != NOWHERE || rx->asked_until ||
+        at < rx->tcp_read || at == NOWHERE)
         return false;
-    rx->proof_at = at;
+    rx->asked_at = at;
+    rx->asked_until = clock_now() + CATCH_UP;
     rx->proof.tag = htole64(tag);
     memcpy(rx->proof.identity, conn->link->identity, sizeof rx->proof.identity);
-    notes_post(conn, NOTE_READY, 0, 0, 0);
     return true;
+}
+
+/* A proof behind unread bytes could not be taken out for an escape, so the reader goes first. */
+void proof_admit(struct conn *conn)
+{
+    struct rx *rx = &conn->rx;
+
+    if (rx->tcp_read < rx->asked_at && clock_now() < rx->asked_until) {
+        service_wake_at(&conn->kernel_task, rx->asked_until);
+        return;
+    }
+    rx->asked_until = 0;
+    if (rx->tcp_read > rx->asked_at) {
+        conn_fail_link(conn, REASON_UNPROVEN);
+        return;
+    }
+    rx->proof_at = rx->asked_at;
+    notes_post(conn, NOTE_READY, 0, 0, 0);
 }
 
 static bool on_secret(struct conn *conn, const struct note *note)

@@ -24,3 +24,6 @@ void proof_swallow(struct conn *conn);
 
 /* Takes one of the five notes of the proof. False if it is out of turn. */
 bool proof_on_note(struct conn *conn, const struct note *note);
+
+/* Answers NOTE_PROOF, if it is time to. */
+void proof_admit(struct conn *conn);

@@ -62,6 +62,8 @@ void rx_advance(struct conn *conn)
         stop(conn, false);
     else if (rx->state == RX_TCP && conn->raw_readers == 0)
         offer(conn);
+    else if (rx->state == RX_OFFERED && rx->asked_until)
+        proof_admit(conn);
 }
 
 bool rx_on_shift(struct conn *conn, const struct note *note)

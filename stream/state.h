@@ -45,6 +45,8 @@ struct rx {
     uint64_t marker[2];
     uint64_t proof_at; /* the TCP offset at which `proof` is expected, or NOWHERE */
     uint64_t doubt_until;
+    uint64_t asked_at;    /* where the writer wants to put a proof, while `asked_until` is set */
+    uint64_t asked_until;
     struct proof_bytes proof; /* without its secret */
     struct spill leftover;
     enum path leftover_path;

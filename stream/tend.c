@@ -50,7 +50,7 @@ void tend_clear(struct conn *conn)
     conn->spill_area = NULL;
     conn->rx = (struct rx){
         .tcp_end = NOWHERE, .plain_from = NOWHERE, .proof_at = NOWHERE, .shut = conn->rx.shut};
-    conn->tx = (struct tx){0};
+    conn->tx = (struct tx){.precounted = conn->tx.precounted};
     conn->proof = (struct proof){0};
     conn->steady = conn->link_dead = conn->handing_back = conn->may_meet_again = false;
     conn->lease_until = conn->stall_since = conn->service_wants = 0;
@@ -122,7 +122,7 @@ static void release_link(struct conn *conn)
 
     conn_tell(conn, CHANGE_LINK_ENDING, -1);
     service_unwatch(link->fd);
-    if (link->arrived > 0)
+    if (link->arrived > 0 && conn->proof.trusted)
         conn->record->carrier = (uint8_t)link->carrier;
     conn->link = NULL;
     conn->steady = false;

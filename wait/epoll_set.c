@@ -30,7 +30,8 @@ bool epoll_set_add_managed(struct epoll_set *set)
         set->bell = own_fd_adopt(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
         set->rung = false;
         if (REAL(epoll_ctl)(set->inner, EPOLL_CTL_ADD, set->bell, &bell) != 0 ||
-            REAL(epoll_ctl)(set->fd, EPOLL_CTL_ADD, set->inner, &tag) != 0) {
+            (set->descriptors > 0 &&
+             REAL(epoll_ctl)(set->fd, EPOLL_CTL_ADD, set->inner, &tag) != 0)) {
             close_inner(set);
             return false;
         }
