@@ -17,15 +17,24 @@ static struct io receiving(struct cursor bytes, int flags)
     return (struct io){.bytes = bytes, .flags = flags};
 }
 
-static inline ssize_t read_any(int fd, void *buffer, size_t length)
+/* Out of line, so that a call on a file needs no stack frame. */
+static __attribute__((noinline)) ssize_t read_tracked(int fd, void *buffer, size_t length)
 {
-    if (!stream_tracks(fd) || length == 0)
-        return REAL(read)(fd, buffer, length);
+    const size_t count = stream_receive_at_once(fd, buffer, length, 0);
+
+    if (LIKELY(count > 0))
+        return (ssize_t)count;
 
     struct io io = {.bytes = buffer_cursor(buffer, length)};
 
     return stream_receive(fd, &io) ? io.result
                                    : stream_received(&io, REAL(read)(fd, buffer, length));
+}
+
+static inline ssize_t read_any(int fd, void *buffer, size_t length)
+{
+    return stream_tracks(fd) && length > 0 ? read_tracked(fd, buffer, length)
+                                           : REAL(read)(fd, buffer, length);
 }
 
 EXPORT ssize_t read(int fd, void *buffer, size_t length)
@@ -82,7 +91,9 @@ static inline ssize_t receive_any(int fd, void *buffer, size_t length, int flags
 
 EXPORT ssize_t recv(int fd, void *buffer, size_t length, int flags)
 {
-    return receive_any(fd, buffer, length, flags, NULL, NULL);
+    const size_t count = stream_receive_at_once(fd, buffer, length, flags);
+
+    return LIKELY(count > 0) ? (ssize_t)count : receive_any(fd, buffer, length, flags, NULL, NULL);
 }
 
 EXPORT ssize_t __recv_chk(int fd, void *buffer, size_t length, size_t room, int flags)

@@ -7,14 +7,22 @@
 #include "stream/io.h"
 #include "stream/table.h"
 
-EXPORT ssize_t write(int fd, const void *buffer, size_t length)
+/* Out of line, so that a call on a file needs no stack frame. */
+static __attribute__((noinline)) ssize_t write_tracked(int fd, const void *buffer, size_t length)
 {
-    if (!stream_tracks(fd))
-        return REAL(write)(fd, buffer, length);
+    const size_t count = stream_send_at_once(fd, buffer, min_size(length, MOST_BYTES), 0);
+
+    if (LIKELY(count > 0))
+        return (ssize_t)count;
 
     struct io io = {.bytes = buffer_cursor(buffer, length)};
 
     return stream_send(fd, &io) ? io.result : stream_sent(&io, REAL(write)(fd, buffer, length));
+}
+
+EXPORT ssize_t write(int fd, const void *buffer, size_t length)
+{
+    return stream_tracks(fd) ? write_tracked(fd, buffer, length) : REAL(write)(fd, buffer, length);
 }
 
 EXPORT ssize_t writev(int fd, const struct iovec *pieces, int count)
@@ -57,7 +65,9 @@ static inline ssize_t send_any(int fd, const void *buffer, size_t length, int fl
 
 EXPORT ssize_t send(int fd, const void *buffer, size_t length, int flags)
 {
-    return send_any(fd, buffer, length, flags, NULL, 0);
+    const size_t count = stream_send_at_once(fd, buffer, min_size(length, MOST_BYTES), flags);
+
+    return LIKELY(count > 0) ? (ssize_t)count : send_any(fd, buffer, length, flags, NULL, 0);
 }
 
 EXPORT ssize_t sendto(int fd, const void *buffer, size_t length, int flags,

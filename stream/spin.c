@@ -5,6 +5,7 @@
 #include "config/config.h"
 
 #define TURNS_PER_CLOCK 32
+#define GATHERING MICROSECOND
 
 /* With both ends on one core every spin fails, and this keeps their cost near 1%. */
 #define MOST_SKIPS 1023
@@ -12,6 +13,8 @@
 /* Each failure doubles the waits that go without a spin, and successes wear that down. */
 static __thread unsigned penalty;
 static __thread unsigned skips;
+
+__thread unsigned spin_reads_in_a_row;
 
 bool spin_begin(struct spin *spin)
 {
@@ -44,4 +47,12 @@ void spin_end(struct spin *spin)
     if (spin->running && penalty > 0)
         penalty -= penalty / 8 + 1;
     spin->running = false;
+}
+
+void spin_let_writes_gather(void)
+{
+    if (skips > 0 || settings.spin_us == 0)
+        return;
+    for (const uint64_t until = clock_now() + GATHERING; clock_now() < until;)
+        cpu_relax();
 }

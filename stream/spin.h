@@ -18,3 +18,24 @@ bool spin_turn(struct spin *spin, uint64_t deadline);
 
 /* What the thread waited for has come. */
 void spin_end(struct spin *spin);
+
+/*
+ * A reader that keeps up with a stream of small writes takes a cache line away from the writer
+ * after each. So a thread that only reads lets a moment pass before it looks at an empty link.
+ */
+#define SPIN_ONE_WAY_READS 32
+
+extern __thread unsigned spin_reads_in_a_row;
+
+/* Whether the thread has only been reading of late. */
+static inline bool spin_count_read(void)
+{
+    return ++spin_reads_in_a_row > SPIN_ONE_WAY_READS;
+}
+
+static inline void spin_count_write(void)
+{
+    spin_reads_in_a_row = 0;
+}
+
+void spin_let_writes_gather(void);

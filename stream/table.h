@@ -2,8 +2,11 @@
 #pragma once
 
 #include "base/fd_map.h"
+#include "base/signals.h"
 #include "stream/conn.h"
 #include "stream/share.h"
+
+#include <pthread.h>
 
 extern struct fd_map table;
 
@@ -27,7 +30,25 @@ static inline struct conn *table_find(int fd)
     return NULL;
 }
 
-/* The same, for a caller that is about to use the socket: no other process keeps a link on it. */
+/* The connection that `fd` names, locked and with signals deferred, if it is steady. */
+static inline struct conn *table_enter_steady(int fd)
+{
+    struct conn *conn = fd_map_get(&table, fd);
+
+    if (!conn || conn->phase != PHASE_ENGAGED)
+        return NULL;
+    pthread_testcancel();
+    signals_defer();
+    conn_lock(conn);
+    if (LIKELY(atomic_load_explicit(&table.slots[fd], memory_order_relaxed) == conn &&
+               conn->steady && !conn->foreign))
+        return conn;
+    conn_unlock(conn);
+    signals_resume();
+    return NULL;
+}
+
+/* table_find() for a caller about to use the socket: no other process keeps a link on it. */
 static inline struct conn *table_use(int fd, enum reason reason)
 {
     struct conn *conn = table_find(fd);
