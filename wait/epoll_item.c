@@ -172,7 +172,9 @@ static void notice(struct watcher *watcher, enum change change, int fd)
 {
     struct epoll_item *item = CONTAINER_OF(watcher, struct epoll_item, watcher);
 
-    if (change == CHANGE_ENGAGED) {
+    if (item->dormant && change != CHANGE_WAKE) {
+        epoll_item_free(item);
+    } else if (change == CHANGE_ENGAGED) {
         on_engaged(item);
     } else if (change == CHANGE_CLOSED) {
         on_closed(item);
@@ -183,7 +185,7 @@ static void notice(struct watcher *watcher, enum change change, int fd)
     } else if (change == CHANGE_DISENGAGED && !item->disabled) {
         /* The kernel has no way to add a one-shot that has fired: see modify(). */
         give_to_kernel(item);
-    } else if (item->managed) {
+    } else if (item->managed && !item->dormant) {
         lock_take(&item->set->lock);
         if (change == CHANGE_LINK_ENDING)
             remove_doorbell(item);
@@ -271,12 +273,31 @@ static int modify(struct epoll_item *item, struct epoll_event *event)
     return 0;
 }
 
+/* Event loops delete and add a socket around each request; neither should cost a system call. */
+static bool may_lie_dormant(const struct epoll_item *item)
+{
+    return item->managed && item->conn->steady && !(item->event.events & EPOLLEXCLUSIVE);
+}
+
 static int control(struct conn *conn, struct epoll_set *set, int operation, int fd,
                    struct epoll_event *event)
 {
     struct epoll_item *item = find(conn, set, fd);
     int result = -ERESTART;
 
+    if (item && item->dormant && operation == EPOLL_CTL_ADD && may_lie_dormant(item) &&
+        !(event->events & EPOLLEXCLUSIVE)) {
+        item->dormant = false;
+        return modify(item, event);
+    }
+    if (item && item->dormant) {
+        epoll_item_free(item);
+        item = NULL;
+    }
+    if (operation == EPOLL_CTL_DEL && item && may_lie_dormant(item)) {
+        item->dormant = item->disabled = true;
+        return 0;
+    }
     if (operation == EPOLL_CTL_ADD && item && item->managed)
         return -EEXIST;
     if (operation == EPOLL_CTL_ADD && !item && conn->phase != PHASE_PLAIN)
@@ -352,7 +373,7 @@ int epoll_control(int set_fd, int operation, int fd, struct epoll_event *event)
 static bool is_member(const struct conn *conn, const struct epoll_set *set)
 {
     LIST_EACH (node, &conn->watchers) {
-        if (item_of(node) && item_of(node)->set == set)
+        if (item_of(node) && item_of(node)->set == set && !item_of(node)->dormant)
             return true;
     }
     return false;
@@ -366,7 +387,8 @@ static void adopt(struct conn *conn, void *set)
     LIST_EACH (node, &conn->watchers) {
         struct epoll_item *item = item_of(node);
 
-        if (item && item->set == set && !item->managed && !item->fd_closed && conn->share)
+        if (item && item->set == set && !item->managed && !item->fd_closed && !item->dormant &&
+            conn->share)
             tell_kernel(item, EPOLL_CTL_ADD);
     }
 }

@@ -55,6 +55,7 @@ struct epoll_item {
     bool fd_closed;
     bool managed;
     bool disabled;     /* a one-shot that has fired */
+    bool dormant;      /* deleted by the program, but kept for its next EPOLL_CTL_ADD */
     bool holds_reader; /* counted among the connection's `raw_readers` */
     bool holds_writer;
     int doorbell; /* as registered in the inner set, or -1 */
