@@ -20,6 +20,7 @@
 #include <sys/fsuid.h>
 #include <sys/ioctl.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/select.h>
 #include <sys/sendfile.h>
 #include <sys/socket.h>
@@ -47,7 +48,7 @@ int __vdprintf_chk(int fd, int level, const char *format, va_list values);
     X(posix_spawn) X(posix_spawnp) X(posix_spawn_file_actions_adddup2) \
     X(setuid) X(seteuid) X(setreuid) X(setresuid) X(setfsuid) \
     X(setgid) X(setegid) X(setregid) X(setresgid) X(setfsgid) X(setgroups) X(initgroups) \
-    X(unshare) X(setns) X(prctl)
+    X(prlimit) X(unshare) X(setns) X(prctl)
 /* clang-format on */
 
 enum real_call {

@@ -27,6 +27,7 @@ static struct service {
     uint64_t sleeps_until; /* 0 while it is awake or has been rung */
     unsigned awaited;      /* threads in service_await_end() */
     bool running;
+    bool kept;
     bool main_thread_exited;
     int epoll;
     int bell;
@@ -122,7 +123,7 @@ static uint64_t next_deadline(void)
 
     if (service.ready.length > 0)
         return 0;
-    if (service.tasks == 0)
+    if (service.tasks == 0 && !service.kept)
         deadline = service.idle_since + LINGER;
     if (service.main_thread_exited)
         deadline = clock_earlier(deadline, clock_now() + LONELINESS_CHECK);
@@ -135,12 +136,14 @@ static bool plan_sleep(uint64_t *deadline, bool *watch_for_loneliness)
     lock_take(&turn);
     lock_take(&service.lock);
     const bool goes_on =
-        service.tasks > 0 || (!service.awaited && clock_now() < service.idle_since + LINGER);
+        service.tasks > 0 ||
+        (!service.awaited && (service.kept || clock_now() < service.idle_since + LINGER));
     if (goes_on)
         *deadline = service.sleeps_until = next_deadline();
     else
         close_descriptors();
     service.running = goes_on;
+    service.kept &= goes_on;
     *watch_for_loneliness = service.main_thread_exited;
     lock_release(&service.lock);
     lock_release(&turn);
@@ -209,6 +212,13 @@ bool service_enrol(struct task *task, void (*run)(struct task *task))
     }
     lock_release(&service.lock);
     return running;
+}
+
+void service_keep(void)
+{
+    lock_take(&service.lock);
+    service.kept = service.running || start();
+    lock_release(&service.lock);
 }
 
 void service_retire(struct task *task)

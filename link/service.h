@@ -24,6 +24,9 @@ struct task {
 /* From any thread. False if the thread cannot be started. */
 bool service_enrol(struct task *task, void (*run)(struct task *task));
 
+/* Starts the thread while that is still allowed, and keeps it until service_await_end(). */
+void service_keep(void);
+
 /* On the service thread only, after service_unwatch(). The task may then be freed. */
 void service_retire(struct task *task);
 

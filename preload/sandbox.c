@@ -1,4 +1,4 @@
-/* The calls that change a process's credentials, namespaces or seccomp filter. */
+/* The calls that change a process's credentials, limits, namespaces or seccomp filter. */
 #include "preload/sandbox.h"
 
 #include "preload/export.h"
@@ -44,6 +44,27 @@ EXPORT int unshare(int flags)
 EXPORT int setns(int fd, int type)
 {
     return SUSPENDED((stream_abandon_all(), REAL(setns)(fd, type)));
+}
+
+/* haproxy, for one, forbids itself new threads before its first connection. */
+EXPORT int prlimit(pid_t process, enum __rlimit_resource resource, const struct rlimit *limit,
+                   struct rlimit *old)
+{
+    if (process == 0 && resource == RLIMIT_NPROC && limit && limit->rlim_cur <= 1)
+        stream_before_thread_ban();
+    return REAL(prlimit)(process, resource, limit, old);
+}
+
+EXPORT int setrlimit(__rlimit_resource_t resource, const struct rlimit *limit)
+{
+    return prlimit(0, resource, limit, NULL);
+}
+
+EXPORT int setrlimit64(__rlimit_resource_t resource, const struct rlimit64 *limit)
+{
+    const struct rlimit same = {limit->rlim_cur, limit->rlim_max};
+
+    return prlimit(0, resource, &same, NULL);
 }
 
 void sandbox_enter(void)

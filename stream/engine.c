@@ -62,13 +62,19 @@ void conn_on_peer_reset(struct conn *conn)
     const bool is_muddled = rx->proof_at != NOWHERE || rx->skip > 0 ||
                             (rx->state < RX_BACK && rx->tcp_end != NOWHERE &&
                              rx->tcp_read + kernel_unread(conn->fd) > rx->tcp_end);
-    /* The peer had ended its stream in full, and then refused a replay that it did not need. */
-    if (is_muddled && kernel_get_int(conn->fd, SOL_SOCKET, SO_ERROR) == EPIPE) {
+    const bool may_be_short =
+        rx->tcp_end != NOWHERE && rx->state < RX_BACK && !(conn->link && conn->link->local);
+    const int error =
+        is_muddled || may_be_short ? kernel_get_int(conn->fd, SOL_SOCKET, SO_ERROR) : 0;
+
+    /* A FIN came first, and only a later write was refused: what precedes the FIN decides. */
+    if (error == EPIPE) {
         conn_fail_link(conn, REASON_LINK_FAILED);
         tx_abandon(conn);
         service_wake(&conn->kernel_task);
         return;
     }
+    conn->error = error ? error : conn->error;
     kill_link(conn, REASON_LINK_FAILED);
     rx_pull(conn);
     if (is_muddled) {

@@ -231,6 +231,16 @@ static void withdraw_if_unwanted(struct conn *conn)
     conn_lock(conn);
 }
 
+/* Says why, so that the peer does not take the link for broken. */
+static void refuse(const struct conn *conn, struct link *link)
+{
+    const struct note why = {NOTE_HAND_BACK, {conn->closed ? REASON_SHORT : conn->facts.reason}};
+
+    if (conn->closed || conn->phase == PHASE_PLAIN)
+        link->ops->post(link, &why);
+    link->ops->destroy(link);
+}
+
 void meet_tend(struct conn *conn)
 {
     withdraw_if_unwanted(conn);
@@ -241,7 +251,7 @@ void meet_tend(struct conn *conn)
     conn->met = NULL;
     conn->unmet = REASON_NONE;
     if (link && !(conn->phase == PHASE_MEETING && tend_engage(conn, link)))
-        link->ops->destroy(link);
+        refuse(conn, link);
     if (unmet && conn->phase == PHASE_MEETING)
         meet_failed(conn, unmet, is_passing(unmet));
     if (conn->phase == PHASE_MEETING && !conn->meeting)

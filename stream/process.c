@@ -204,6 +204,17 @@ void stream_resume(void)
     meet_release();
 }
 
+void stream_before_thread_ban(void)
+{
+    if (!may_act() || stream_next(0) < 0)
+        return;
+
+    const int saved_errno = stream_enter();
+
+    service_keep();
+    stream_leave(saved_errno);
+}
+
 static void escape_each(enum reason reason, bool only_shared)
 {
     for (int fd = stream_next(0); fd >= 0; fd = stream_next(fd + 1)) {

@@ -38,6 +38,9 @@ void stream_after_failed_exec(void);
 bool stream_suspend(void);
 void stream_resume(void);
 
+/* The process is about to forbid itself new threads. */
+void stream_before_thread_ban(void);
+
 /* Keeps every socket that exists now on TCP for good. */
 void stream_abandon_all(void);
 

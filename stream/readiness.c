@@ -59,7 +59,7 @@ static bool has_room(const struct conn *conn, unsigned kernel)
         return true;
     if (tx_is_held(tx))
         return tx->backlog.tail < tx->hold_end;
-    if (spill_length(&tx->backlog) > 0 || tx->state == TX_CLOSED)
+    if (tx_is_barred(tx))
         return false;
     return tx->state == TX_LINK ? conn->link->writable : kernel & POLLOUT;
 }

@@ -45,7 +45,7 @@ struct rx {
     uint64_t marker[2];
     uint64_t proof_at; /* the TCP offset at which `proof` is expected, or NOWHERE */
     uint64_t doubt_until;
-    uint64_t asked_at;    /* where the writer wants to put a proof, while `asked_until` is set */
+    uint64_t asked_at; /* where the writer wants to put a proof, while `asked_until` is set */
     uint64_t asked_until;
     struct proof_bytes proof; /* without its secret */
     struct spill leftover;
@@ -73,6 +73,8 @@ struct tx {
     uint64_t tcp_written; /* valid from the first NOTE_SAMPLE on */
     uint64_t marker[2];
     uint64_t hold_until;
+    uint64_t
+        doomed_until;     /* the reader has closed with bytes unread, and its reset is on its way */
     size_t precounted;    /* of a loan that ended in a replay; see tx_count_loan() */
     struct spill backlog; /* goes out before any new byte */
     char *hold_end;       /* how far writes may extend the backlog while they are held */

@@ -13,6 +13,9 @@
 /* The reader's service thread answers at once, so only a dead link or a stopped peer is slower. */
 #define HOLD_LIMIT (1500 * MILLISECOND)
 
+/* A reset that was announced does not come if a process unknown to Shunt holds the socket. */
+#define RESET_LIMIT SECOND
+
 static void enter(struct conn *conn, enum tx_state state)
 {
     conn->tx.state = state;
@@ -114,7 +117,7 @@ ssize_t tx_give(struct conn *conn, struct cursor *from, int flags)
     }
     if (tx_is_held(tx))
         count = give_hold(conn, from);
-    else if (spill_length(&tx->backlog) > 0 || tx->state == TX_CLOSED)
+    else if (tx_is_barred(tx))
         count = -EAGAIN;
     else
         count = give_kernel(conn, from, flags);
@@ -217,10 +220,25 @@ static void advance_on_link(struct conn *conn)
     }
 }
 
+/* Writes in the meantime would find the kernel's buffer empty, where TCP's would have been full. */
+static void await_reset(struct conn *conn)
+{
+    struct tx *tx = &conn->tx;
+
+    if (!conn->closed && !kernel_is_dead(conn->fd) && clock_now() < tx->doomed_until) {
+        service_wake_at(&conn->task, tx->doomed_until);
+        return;
+    }
+    tx->doomed_until = 0;
+    conn_wake(conn);
+}
+
 void tx_advance(struct conn *conn)
 {
     struct tx *tx = &conn->tx;
 
+    if (tx->doomed_until)
+        await_reset(conn);
     flush(conn);
     if (tx->state == TX_TCP)
         advance_on_tcp(conn);
@@ -304,10 +322,14 @@ bool tx_on_stop(struct conn *conn, uint64_t consumed, bool discard)
     if (consumed < link->released || consumed > link_extent(link) ||
         link_extent(link) - consumed > link->reclaim_limit)
         return false;
-    if (discard)
+    if (discard) {
         drop_link_bytes(conn);
-    else if (conn->tx.state == TX_LINK)
+        conn->tx.backlog.head = conn->tx.backlog.tail;
+        guard(conn, false);
+        conn->tx.doomed_until = clock_now() + RESET_LIMIT;
+    } else if (conn->tx.state == TX_LINK) {
         take_back(conn, consumed);
+    }
     go_back(conn);
     return true;
 }

@@ -52,8 +52,14 @@ static inline bool tx_is_held(const struct tx *tx)
 /* Whether all that the program has written or shut down is in the hands of a carrier. */
 static inline bool tx_is_flushed(const struct tx *tx)
 {
-    return tx->backlog.head == tx->backlog.tail &&
+    return tx->backlog.head == tx->backlog.tail && !tx->doomed_until &&
            (!tx->shut || tx->shut_done || tx->state < TX_CLOSED);
+}
+
+/* Whether new bytes must wait, whatever room their carrier has. */
+static inline bool tx_is_barred(const struct tx *tx)
+{
+    return tx->backlog.head != tx->backlog.tail || tx->doomed_until || tx->state == TX_CLOSED;
 }
 
 static inline bool tx_writes_link(const struct tx *tx)
