@@ -68,12 +68,12 @@ def nginx_reload(trial):
     trial.expect("wrk", 4 * (reloads + 1), 2 * MIB)
 
 
-def start_haproxy(trial, *options):
-    """As root it is in an empty chroot, as nobody, before its first connection."""
+def start_haproxy(trial, *options, root="empty"):
+    """As root it is in a chroot, as nobody and barred from new threads, before any connection."""
     port = trial.port()
     origin, _ = start_nginx(trial, "origin")
     (trial.folder / "empty").mkdir()
-    jail = ["chroot empty", "uid 65534", "gid 65534"] if os.geteuid() == 0 else []
+    jail = [f"chroot {root}", "uid 65534", "gid 65534"] if os.geteuid() == 0 else []
     patience = [f"timeout {kind} {trial.site.patience}s" for kind in ("connect", "client", "server")]
     lines = ["global", "nbthread 2", "maxconn 100", *jail, "listen proxy", *patience, *options]
     lines += [f"bind {trial.address}:{port}", f"server origin {trial.address}:{origin}", ""]
@@ -102,6 +102,7 @@ def haproxy_http(trial):
 
 @case(stays=["escape", "no-peer"])
 def haproxy_splice(trial):
-    port, _ = start_haproxy(trial, "mode tcp", "option splice-request", "option splice-response")
+    splicing = ("option splice-request", "option splice-response")
+    port, _ = start_haproxy(trial, "mode tcp", *splicing, root="/")  # to reach its report
     trial.expect("curl", 1, loads.download_with_curl(trial, port))
     trial.expect_escape("proxy", 1)
