@@ -27,7 +27,7 @@ struct note {
     uint64_t value[3];
 };
 
-/* stream/notes.c says what these mean. Numbers cross links: only append. */
+/* docs/stream-protocol.md says what these mean. Numbers cross links: only append. */
 enum note_type {
     NOTE_OFFER = 1,
     NOTE_SAMPLE,

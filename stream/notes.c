@@ -1,19 +1,3 @@
-/*
- * Note           From    Values             Meaning
- * OFFER          reader                     you may shift
- * SAMPLE         writer  at, nonce, nonce   show me the digest of the TCP bytes at this offset
- * SAMPLE_MISSED  reader                     I had already read them
- * DIGEST         reader  digest
- * PROOF          writer  at, tag            I want to put a proof at this TCP offset
- * SECRET         reader  secret, secret     this was in it
- * SHIFT          writer  end, marker, marker  my TCP bytes end here
- * READY          reader                     I expect what PROOF or a remote SHIFT announced
- * SHUTDOWN       writer                     the stream ends with the link's bytes
- * CLOSE          writer                     the link's bytes end; I will not answer STOP
- * STOP           reader  consumed, discard  send the rest by TCP, or drop it
- * RESUMED        writer                     all that you have not taken comes by TCP
- * HAND_BACK      either  reason             stop your direction too
- */
 #include "stream/notes.h"
 
 #include "stream/engine.h"

@@ -1,4 +1,4 @@
-/* The notes that the two ends' streams exchange over their link. */
+/* The notes that the two ends' streams exchange: see docs/stream-protocol.md. */
 #pragma once
 
 #include "stream/conn.h"

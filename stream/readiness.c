@@ -6,7 +6,7 @@
 #include "stream/proof.h"
 #include "stream/rx.h"
 #include "stream/rx_take.h"
-#include "stream/tend.h"
+#include "stream/stall.h"
 #include "stream/tx.h"
 
 static unsigned wants_of(unsigned interest)
@@ -129,7 +129,7 @@ void conn_arm(struct conn *conn, unsigned interest)
     if (conn->tx.state != TX_LINK || (link->writable && !conn->tx.blocked))
         wants &= ~(unsigned)LINK_OUT;
     if (wants & LINK_OUT)
-        tend_watch_for_stall(conn);
+        stall_watch(conn);
     conn_flush(conn);
     conn->attended = true;
     link->ops->arm(link, wants);

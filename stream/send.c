@@ -7,8 +7,8 @@
 #include "stream/file_source.h"
 #include "stream/process.h"
 #include "stream/readiness.h"
+#include "stream/stall.h"
 #include "stream/table.h"
-#include "stream/tend.h"
 #include "stream/tx.h"
 
 struct sending {
@@ -98,7 +98,7 @@ static ssize_t write_and_wait(struct sending *sending)
         conn_note_full(conn);
         count = wait_step(wait);
         if (count == -EAGAIN)
-            tend_watch_for_stall(conn);
+            stall_watch(conn);
         if (count != 0)
             break;
     }

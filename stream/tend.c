@@ -9,6 +9,7 @@
 #include "stream/rx.h"
 #include "stream/share.h"
 #include "stream/sleep.h"
+#include "stream/stall.h"
 #include "stream/tx.h"
 
 /*
@@ -16,8 +17,6 @@
  * So it stays away while the program keeps coming back, and looks this often whether it still does.
  */
 #define LEASE (10 * MILLISECOND)
-
-#define MUTUAL_STALL (500 * MILLISECOND)
 
 static void tend_kernel(struct task *task)
 {
@@ -163,51 +162,6 @@ static void listen_to_link(struct conn *conn)
         conn_hand_back(conn, REASON_RESOURCES);
 }
 
-static void restart_stall_clock(struct conn *conn, uint64_t now)
-{
-    conn->stall_since = now;
-    conn->stall_released = conn->link->released;
-    conn->stall_consumed = conn->link->consumed;
-}
-
-static uint64_t stall_limit(const struct conn *conn, bool mutual)
-{
-    const uint64_t limit = settings.stall_timeout_ms * MILLISECOND;
-
-    return conn->stall_since + (mutual ? clock_earlier(limit, MUTUAL_STALL) : limit);
-}
-
-void tend_watch_for_stall(struct conn *conn)
-{
-    if (conn->stall_since || conn->tx.state != TX_LINK)
-        return;
-    restart_stall_clock(conn, clock_now());
-    service_wake_at(&conn->task, stall_limit(conn, true));
-}
-
-static void check_stall(struct conn *conn, uint64_t now)
-{
-    const struct link *link = conn->link;
-
-    if (now >= stall_limit(conn, true))
-        conn_refresh(conn, LINK_IN | LINK_OUT | LINK_DELIVERY);
-    if (conn->tx.state != TX_LINK || link->writable) {
-        conn->stall_since = 0;
-        return;
-    }
-    if (link->released != conn->stall_released || link->lent || conn->rx.fetching)
-        restart_stall_clock(conn, now);
-
-    const bool mutual = link->consumed == conn->stall_consumed &&
-                        link->arrived - link->consumed >= link->receive_window / 2;
-
-    conn->stall_consumed = now >= stall_limit(conn, true) ? link->consumed : conn->stall_consumed;
-    if (now >= stall_limit(conn, mutual))
-        conn_hand_back(conn, REASON_STALL);
-    else
-        service_wake_at(&conn->task, clock_earlier(stall_limit(conn, false), now + MUTUAL_STALL));
-}
-
 static bool has_come(struct conn *conn, uint64_t deadline, uint64_t now)
 {
     if (now < deadline)
@@ -217,8 +171,7 @@ static bool has_come(struct conn *conn, uint64_t deadline, uint64_t now)
 
 static void check_deadlines(struct conn *conn, uint64_t now)
 {
-    if (conn->stall_since && !conn->handing_back)
-        check_stall(conn, now);
+    stall_check(conn, now);
     if (tx_is_held(&conn->tx) && has_come(conn, conn->tx.hold_until, now))
         conn_fail_link(conn, REASON_LINK_FAILED);
     if (!conn->proof.trusted && has_come(conn, conn->proof.deadline, now)) {

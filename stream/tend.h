@@ -14,8 +14,5 @@ bool tend_engage_residue(struct conn *conn, size_t leftover_size, size_t backlog
 
 bool tend_watch_socket(struct conn *conn);
 
-/* A writer has found the window full and is going to wait, in a call or elsewhere. */
-void tend_watch_for_stall(struct conn *conn);
-
 /* Forgets the state of both directions, and frees their areas. */
 void tend_clear(struct conn *conn);
