@@ -80,7 +80,14 @@ static unsigned ask_kernel(struct conn *conn)
 
 static unsigned mixed_events(struct conn *conn)
 {
-    const unsigned kernel = ask_kernel(conn);
+    unsigned kernel = ask_kernel(conn);
+
+    /* A reset ends both directions at once, also if the service has not yet seen it. */
+    if ((kernel & POLLERR) && conn->rx.state < RX_BACK) {
+        rx_inspect(conn);
+        kernel = ask_kernel(conn);
+    }
+
     unsigned events = kernel & (POLLERR | POLLPRI);
 
     if (input_has_ended(conn, kernel))
