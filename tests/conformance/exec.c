@@ -35,12 +35,11 @@ static void exec_by(step_function *step, enum program program)
                                                        \
         MUST(call);                                    \
     }                                                  \
-    CASE(by_##name, PROCESSES)                         \
+    CASE(by_##name, PROCESSES | SLOW)                  \
     {                                                  \
         exec_by(call_##name, WITHOUT_SHUNT);           \
     }
 
-EXEC_CASE(execv, execv(argv[0], argv))
 EXEC_CASE(execve, execve(argv[0], argv, environ))
 EXEC_CASE(execvp, execvp(argv[0], argv))
 EXEC_CASE(execvpe, execvpe(argv[0], argv, environ))
@@ -50,6 +49,11 @@ EXEC_CASE(execlp, execlp(argv[0], argv[0], argv[1], NULL))
 EXEC_CASE(fexecve, fexecve(MUST(open(argv[0], O_RDONLY | O_CLOEXEC)), argv, environ))
 EXEC_CASE(execveat, execveat(AT_FDCWD, argv[0], argv, environ, 0))
 EXEC_CASE(syscall, syscall(SYS_execve, argv[0], argv, environ))
+
+CASE(into_a_program_without_shunt, PROCESSES)
+{
+    exec_by(exec_self, WITHOUT_SHUNT);
+}
 
 CASE(into_a_program_with_shunt, PROCESSES)
 {

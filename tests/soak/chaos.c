@@ -234,14 +234,12 @@ CASE_WITH(kills, PROCESSES, PATIENT)
         end_by_a_kill(begin_episode(episode));
 }
 
-/* Leaves the port in its argument. */
+/* Leaves the server's port in its argument. The link shares the client's. */
 STEP(find_port)
 {
-    union endpoint address = {0};
-    socklen_t length = sizeof(address);
+    const struct record record = record_of(end);
 
-    MUST(getsockname(end->fd, &address.any, &length));
-    this_actor()->argument = ntohs(address.v4.sin_port);
+    this_actor()->argument = ntohs((record.accepted ? record.local : record.peer).v4.sin_port);
 }
 
 static void run_command(const char *variable, size_t port)

@@ -10,6 +10,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/pidfd.h>
+#include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -88,8 +89,12 @@ bool finishes_within(struct actor *actor, int milliseconds)
     /* An actor that moves to a child names that one before the parent exits. */
     const pid_t pid = actor->pid;
 
-    if (pid && ends_within(pid, 0) && pid == actor->pid)
-        FAIL("process %d died in the middle of a step", pid);
+    if (pid && ends_within(pid, 0) && pid == actor->pid) {
+        int status = -1;
+
+        waitpid(pid, &status, WNOHANG);
+        FAIL("process %d died in the middle of a step, with wait status %#x", pid, status);
+    }
     return false;
 }
 

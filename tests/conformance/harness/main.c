@@ -27,22 +27,14 @@ static const char usage[] =
     "  --list                  prints the names and runs nothing\n";
 
 static const struct option long_options[] = {
-    {"carrier", required_argument, NULL, 'c'},
-    {"address", required_argument, NULL, 'a'},
-    {"with", required_argument, NULL, 'w'},
-    {"without", required_argument, NULL, 'x'},
-    {"share", required_argument, NULL, 'S'},
-    {"seed", required_argument, NULL, 's'},
-    {"count", required_argument, NULL, 'n'},
-    {"time-limit", required_argument, NULL, 't'},
-    {"jobs", required_argument, NULL, 'j'},
-    {"prefix", required_argument, NULL, 'p'},
-    {"list", no_argument, NULL, 'l'},
-    {"help", no_argument, NULL, 'h'},
-    {"perform", required_argument, NULL, 'P'},
-    {"actor", required_argument, NULL, 'A'},
-    {"except", required_argument, NULL, 'e'},
-    {NULL, 0, NULL, 0},
+    {"carrier", required_argument, NULL, 'c'}, {"address", required_argument, NULL, 'a'},
+    {"with", required_argument, NULL, 'w'},    {"without", required_argument, NULL, 'x'},
+    {"share", required_argument, NULL, 'S'},   {"seed", required_argument, NULL, 's'},
+    {"count", required_argument, NULL, 'n'},   {"time-limit", required_argument, NULL, 't'},
+    {"jobs", required_argument, NULL, 'j'},    {"prefix", required_argument, NULL, 'p'},
+    {"list", no_argument, NULL, 'l'},          {"help", no_argument, NULL, 'h'},
+    {"perform", required_argument, NULL, 'P'}, {"actor", required_argument, NULL, 'A'},
+    {"except", required_argument, NULL, 'e'},  {NULL, 0, NULL, 0},
 };
 
 static const char *const carriers[] = {"tcp", "shm", "rdma", NULL};
@@ -195,7 +187,8 @@ int main(int argc, char **argv)
 
     for (unsigned i = 0; i < case_count; i++)
         if ((cases[i]->traits & (wanted_traits | unwanted_traits)) == wanted_traits &&
-            (optind == argc || matches(cases[i], argv + optind)) && !matches(cases[i], exceptions) && candidates++ % shares == share - 1)
+            (optind == argc || matches(cases[i], argv + optind)) &&
+            !matches(cases[i], exceptions) && candidates++ % shares == share - 1)
             chosen[count++] = i;
     if (count == 0)
         refuse("nothing to run", "no case matches");

@@ -150,8 +150,8 @@ static void explain(const struct job *job, int status, bool late)
     if (left->trying[0])
         printf("#   trying %s\n", left->trying);
     for (unsigned i = 0; i < min_size(left->mark_count, STAGE_MARKS); i++)
-        printf("#   thread %d last at %s:%d\n", left->marks[i].thread, (const char *)((intptr_t)mark + left->marks[i].file),
-               left->marks[i].line);
+        printf("#   thread %d last at %s:%d\n", left->marks[i].thread,
+               (const char *)((intptr_t)mark + left->marks[i].file), left->marks[i].line);
     printf("#   seed %llu\n", (unsigned long long)options.seed);
 }
 
