@@ -20,6 +20,7 @@ __thread struct signal_state signal_state;
 
 static struct installed installed[_NSIG];
 static struct lock installed_lock;
+static __thread bool holds_installed;
 static _Atomic bool intercepting;
 static _Atomic bool withdrawn;
 
@@ -122,10 +123,12 @@ static void lock_installed(sigset_t *old_mask)
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, old_mask);
     lock_take(&installed_lock);
+    holds_installed = true;
 }
 
 static void unlock_installed(const sigset_t *old_mask)
 {
+    holds_installed = false;
     lock_release(&installed_lock);
     pthread_sigmask(SIG_SETMASK, old_mask, NULL);
 }
@@ -221,7 +224,8 @@ int signals_set_action(int number, const struct sigaction *action, struct sigact
     sigset_t old_mask;
     int result;
 
-    if (withdrawn || !can_be_put_off(number))
+    /* Another library's signal(), such as TSan's, may come back here. */
+    if (withdrawn || holds_installed || !can_be_put_off(number))
         return REAL(sigaction)(number, action, old);
     lock_installed(&old_mask);
     if (action) {

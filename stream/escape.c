@@ -79,6 +79,16 @@ bool conn_escape(struct conn *conn, enum reason reason)
     return conn_finish_escape(conn, escape_deadline());
 }
 
+static bool has_sent_all(const struct conn *conn)
+{
+    return is_disengaged(conn) || (!conn->link && tx_is_flushed(&conn->tx));
+}
+
+bool conn_finish_sending(struct conn *conn, uint64_t deadline)
+{
+    return await_flush(conn, has_sent_all, deadline);
+}
+
 bool conn_finish_parting(struct conn *conn, uint64_t deadline)
 {
     if (!await_flush(conn, is_disengaged, deadline))

@@ -14,6 +14,9 @@ bool conn_escape(struct conn *conn, enum reason reason);
 bool conn_finish_escape(struct conn *conn, uint64_t deadline);
 bool conn_finish_close(struct conn *conn, uint64_t deadline);
 
+/* Waits likewise until the kernel has every byte that was written, but resets nothing. */
+bool conn_finish_sending(struct conn *conn, uint64_t deadline);
+
 /* Leaves all that remains of the link to the other processes that hold the socket. */
 bool conn_finish_parting(struct conn *conn, uint64_t deadline);
 

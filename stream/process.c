@@ -125,6 +125,9 @@ static void finish_hand_back(struct conn *conn, void *argument)
     const uint64_t deadline = *(const uint64_t *)argument;
     bool exists = true;
 
+    /* What is parked waits until a holder uses the socket, and the peer must not wait for that. */
+    if (conn->phase == PHASE_ENGAGED && conn->share && !conn_finish_sending(conn, deadline))
+        return;
     if (conn->phase == PHASE_ENGAGED && !conn->closed && share_part(conn, REASON_FORK))
         exists = conn_finish_parting(conn, deadline);
     else if (conn->phase == PHASE_ENGAGED)

@@ -297,6 +297,56 @@ CASE(close_on_exec_delivers_and_ends, PROCESSES)
     tell(c.far, get_eof, 0);
 }
 
+/* A holder that never uses the socket cannot be left to send what the link had not delivered. */
+CASE(close_on_exec_delivers_while_a_child_holds_on, PROCESSES)
+{
+    const struct cast c = warm_cast();
+
+    tell(c.near, close_on_exec, 0);
+    tell(c.near, fill, 0);
+    tell(c.near, shrink_send_buffer, 0);
+
+    struct actor *holder = forked(c.near);
+
+    tell(c.near, exec_self, 0);
+    tell(c.far, get_unread, 0);
+    tell(c.far, expect_hand_back, REASON_ESCAPE);
+    leave(holder);
+    tell(c.far, get_eof, 0);
+}
+
+STEP(block_a_reader)
+{
+    blocked_call(read_once, end, 1);
+}
+
+CASE(with_a_thread_blocked_on_the_socket, PROCESSES)
+{
+    const struct cast c = warm_cast();
+
+    tell(c.near, put, 30000);
+    tell(c.near, block_a_reader, 0);
+    tell(c.near, exec_self, 0);
+    converse(c.near, c.far);
+    tell(c.far, expect_hand_back, REASON_ESCAPE);
+}
+
+/* The writer goes between the fork and the exec. */
+CASE(child_execs_after_the_writer_has_exited, PROCESSES)
+{
+    const struct cast c = ready_for(WITHOUT_SHUNT);
+    struct actor *child = forked(c.near);
+
+    tell(c.far, get_unread, 0);
+    tell(c.far, settle, 0);
+    leave(c.far);
+    tell(c.near, await_event, POLLRDHUP);
+    tell(c.near, settle, 0);
+    tell(c.near, close_copy, 0);
+    tell(child, exec_self, 0);
+    tell(child, get_eof, 0);
+}
+
 CASE(spawn_without_the_socket_keeps_the_link, PROCESSES)
 {
     step_function *const steps[] = {call_fork_and_exec, call_posix_spawn, call_system, call_popen};

@@ -186,6 +186,26 @@ CASE(child_reads_after_the_writer_has_exited, PROCESSES)
     tell(child, get_eof, 0);
 }
 
+/* Bytes that nobody has read reset the connection when its last holder goes, and no sooner. */
+STEP(expect_reset)
+{
+    await_event(end, POLLERR);
+    FAILS(read_once(end, 1), ECONNRESET);
+}
+
+CASE(last_holder_leaves_bytes_unread, PROCESSES)
+{
+    const struct cast c = loaded_cast();
+    struct actor *child = forked(c.near);
+
+    tell(c.far, get_unread, 0);
+    leave(c.near);
+    tell(c.far, expect_nothing_to_read, 0);
+    tell(c.far, expect_hand_back, REASON_FORK);
+    leave(child);
+    tell(c.far, expect_reset, 0);
+}
+
 CASE(child_shuts_down_for_both, PROCESSES)
 {
     const struct cast c = loaded_cast();

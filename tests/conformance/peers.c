@@ -246,3 +246,42 @@ CASE(child_outlives_a_killed_owner, PROCESSES)
     tell(c.far, close_copy, 0);
     tell(child, read_to_the_bitter_end, on_link());
 }
+
+STEP(block_two_threads)
+{
+    blocked_call(read_once, end, 1);
+    blocked_call(write_once, end, FLOOD);
+}
+
+CASE_WITH(exit_with_threads_blocked_on_the_socket, PROCESSES, NO_DEADLINE)
+{
+    const struct cast c = settled_cast();
+
+    tell(c.near, block_two_threads, 0);
+    leave(c.near);
+    tell(c.far, read_to_the_bitter_end, false);
+}
+
+static void exit_now(int number)
+{
+    (void)number;
+    _exit(0);
+}
+
+STEP(write_then_read_until_told_to_exit)
+{
+    handle(SIGTERM, exit_now, SA_RESTART);
+    put(end, 30000);
+    get(end, 1);
+}
+
+CASE(handler_exits_under_a_blocked_read, PROCESSES | SIGNALS)
+{
+    const struct cast c = settled_cast();
+
+    begin(c.near, write_then_read_until_told_to_exit, 0);
+    AWAIT(unread(end_of(c.far)) == 30000);
+    await_asleep(c.near);
+    kill_actor(c.near, SIGTERM);
+    tell(c.far, get_eof, 0);
+}

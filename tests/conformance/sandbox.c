@@ -32,6 +32,30 @@ CASE(by_setuid, PROCESSES | LIMITS)
     confine_by(change_user);
 }
 
+static struct call *reader;
+
+STEP(block_a_reader)
+{
+    reader = blocked_call(read_once, end, 1);
+}
+
+STEP(join_the_reader)
+{
+    EQUAL(join_call(reader), 1);
+}
+
+/* libc makes every thread repeat the call, by a signal that must not show as EINTR. */
+CASE(setuid_under_a_blocked_reader, PROCESSES | LIMITS)
+{
+    const struct cast c = warm_cast();
+
+    tell(c.near, block_a_reader, 0);
+    tell(c.near, change_user, 0);
+    tell(c.far, put, 1);
+    tell(c.near, join_the_reader, 0);
+    tell(c.far, expect_hand_back, REASON_SANDBOX);
+}
+
 CASE(new_links_after_setuid, PROCESSES | LIMITS)
 {
     const struct cast c = loaded_cast();

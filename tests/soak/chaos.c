@@ -110,8 +110,11 @@ STEP(run_leg)
     const struct pumping order = {leg.to_send, leg.to_receive, leg.seed, leg.may_end};
 
     handle(NUISANCE, ignore, leg.seed % 2 ? SA_RESTART : 0);
-    if (pump(end, &order))
-        do_deed(end, leg.deed);
+    if (!pump(end, &order))
+        return;
+    if (!end->settled)
+        end->shifted = record_of(end).carrier == options.carrier;
+    do_deed(end, leg.deed);
 }
 
 /* Only deeds below `deeds` are done. Returns whether the link will survive them. */
@@ -163,11 +166,16 @@ static void finish_legs(struct cast c)
     chance = planned + 1;
 }
 
-static struct cast begin_episode(unsigned episode)
+static void seed_episode(unsigned episode)
 {
     chance = options.seed << 32 | episode;
     trying("episode %u", episode);
     MUST(prctl(PR_SET_CHILD_SUBREAPER, 1));
+}
+
+static struct cast begin_episode(unsigned episode)
+{
+    seed_episode(episode);
 
     const struct cast c = warm_cast();
 
@@ -232,6 +240,79 @@ CASE_WITH(kills, PROCESSES, PATIENT)
 {
     for (unsigned episode = 0; episode < count_or(100); episode++)
         end_by_a_kill(begin_episode(episode));
+}
+
+/* Legs of any length start on TCP, so deeds fall on every stage of the meeting and the shift. */
+CASE_WITH(deeds_during_the_shift, PROCESSES, PATIENT)
+{
+    unsigned shifted = 0;
+
+    for (unsigned episode = 0; episode < count_or(100) || shifted == 0; episode++) {
+        seed_episode(episode);
+
+        const struct cast c = cold_cast();
+
+        for (bool has_link = true; has_link;) {
+            has_link = begin_legs(c, DEED_COUNT, false);
+            finish_legs(c);
+        }
+        end_of(c.near)->settled = end_of(c.far)->settled = true;
+        shifted += end_of(c.near)->shifted;
+        begin_legs(c, NOTHING + 1, false);
+        finish_legs(c);
+        end_cleanly(c);
+    }
+}
+
+static void dawdle(size_t microseconds)
+{
+    const struct timespec pause = {0, (long)microseconds * 1000};
+
+    nanosleep(&pause, NULL);
+}
+
+STEP(do_deed_soon)
+{
+    dawdle(argument / DEED_COUNT);
+    do_deed(end, argument % DEED_COUNT);
+}
+
+enum ending {
+    SHUT_DOWN_AND_EXIT,
+    CLOSE_AND_EXIT,
+    ONLY_EXIT,
+    ENDING_COUNT,
+};
+
+STEP(write_and_go)
+{
+    dawdle(argument / ENDING_COUNT);
+    put(end, 1000);
+    if (argument % ENDING_COUNT == SHUT_DOWN_AND_EXIT)
+        shut(end, SHUT_WR);
+    if (argument % ENDING_COUNT == CLOSE_AND_EXIT)
+        MUST(close(end->fd));
+    sem_post(&this_actor()->done);
+    exit(0);
+}
+
+/* The reader gives up its link just as the writer, who alone could send the rest again, goes. */
+CASE_WITH(deeds_race_with_the_end, PROCESSES, PATIENT)
+{
+    for (unsigned episode = 0; episode < count_or(100); episode++) {
+        const struct cast c = begin_episode(episode);
+
+        tell(c.far, get_unread, 0);
+        tell(c.far, put, random_size(&chance, LEFTOVER_MAX));
+        begin(c.far, write_and_go, random_size(&chance, 4000 * ENDING_COUNT));
+        tell(c.near, do_deed_soon, random_size(&chance, 4000 * DEED_COUNT));
+        finish(c.far);
+        tell(c.near, do_deed_soon, random_below(&chance, DEED_COUNT));
+        tell(c.near, get_eof, 0);
+        leave(c.near);
+        reap_all();
+        c.far->gone = true;
+    }
 }
 
 /* Leaves the server's port in its argument. The link shares the client's. */

@@ -97,7 +97,7 @@ static void become_case(const struct job *job, int memory)
         if (other != job)
             close(other->pidfd);
     }
-    sigaction(SIGPIPE, &(struct sigaction){.sa_handler = SIG_DFL}, NULL);
+    (void)signal(SIGPIPE, SIG_DFL);
     stage_enter(memory);
     stage->group = getpid();
     if (job->test->settings)
