@@ -18,9 +18,11 @@ struct list {
 };
 
 /* The body may remove `node`, but no other. */
+/* NOLINTBEGIN(bugprone-macro-parentheses): `node` is a name */
 #define LIST_EACH(node, list)                                                          \
     for (struct list_node *node = (list)->first, *node##_next = list_next(node); node; \
          node = node##_next, node##_next = list_next(node))
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 static inline struct list_node *list_next(const struct list_node *node)
 {

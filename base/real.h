@@ -27,7 +27,7 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
-/* NOLINTNEXTLINE(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
+/* glibc declares this only for fortified programs. */
 int __vdprintf_chk(int fd, int level, const char *format, va_list values);
 
 /* clang-format off */

@@ -11,12 +11,11 @@
 #define EXPORT __attribute__((visibility("default")))
 
 /* A second libc name for an entry point. */
-#define EXPORT_ALIAS(name, target) EXPORT __typeof__(name) name __attribute__((alias(#target)))
+#define EXPORT_ALIAS(name, target) EXPORT __typeof__(name)(name) __attribute__((alias(#target)))
 
 _Static_assert(sizeof(off_t) == 8 && sizeof(long) == 8, "the 64 variants are aliases");
 
 /* The fortified calls, which glibc declares only for fortified programs. */
-/* NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
 ssize_t __read_chk(int fd, void *buffer, size_t length, size_t room);
 ssize_t __recv_chk(int fd, void *buffer, size_t length, size_t room, int flags);
 ssize_t __recvfrom_chk(int fd, void *buffer, size_t length, size_t room, int flags,
@@ -26,7 +25,6 @@ int __ppoll_chk(struct pollfd *fds, nfds_t count, const struct timespec *timeout
                 const sigset_t *mask, size_t room);
 int __dprintf_chk(int fd, int level, const char *format, ...);
 _Noreturn void __chk_fail(void);
-/* NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
 
 /* After a call that makes descriptors has failed: whether it is worth making once more. */
 static inline bool made_room(int errno_before)

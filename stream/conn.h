@@ -44,6 +44,7 @@ enum blocking {
     BLOCKING_NO,
 };
 
+/* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): grouped by topic */
 struct conn {
     /* These outlive the socket, for threads that hold a stale pointer. */
     struct lock lock;
