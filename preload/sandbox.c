@@ -9,11 +9,13 @@
 #include <linux/seccomp.h>
 #include <sys/syscall.h>
 
+/* NOLINTBEGIN(bugprone-macro-parentheses): the lists bring their own */
 #define CREDENTIAL_CALL(name, parameters, arguments) \
     EXPORT int name parameters                       \
     {                                                \
         return SUSPENDED(REAL(name) arguments);      \
     }
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 CREDENTIAL_CALL(setuid, (uid_t user), (user))
 CREDENTIAL_CALL(seteuid, (uid_t user), (user))
