@@ -16,19 +16,17 @@ set_device() {
     chmod 666 /dev/infiniband/*
 }
 
-# drop_rdma PORT: silently drops RoCE and iWARP over IPv4, both ways. TCP on PORT goes on.
+# drop_rdma PORT: silently drops the RoCE and iWARP that arrive over IPv4. TCP on PORT goes on.
+# A drop on the way out would not be silent: rxe fails the queue pair, the connection manager's too.
 drop_rdma() {
-    local way filter
-    {
-        echo "qdisc add dev eth0 clsact"
-        for way in ingress egress; do
-            filter="filter add dev eth0 $way protocol ip prio 1 u32 match ip protocol"
-            echo "$filter 17 0xff match ip dport 4791 0xffff action drop"
-            echo "$filter 6 0xff match ip sport $1 0xffff action pass"
-            echo "$filter 6 0xff match ip dport $1 0xffff action pass"
-            echo "$filter 6 0xff action drop"
-        done
-    } | tc -batch -
+    local filter="filter add dev eth0 ingress protocol ip prio 1 u32 match ip protocol"
+    tc -batch - <<END
+qdisc add dev eth0 clsact
+$filter 17 0xff match ip dport 4791 0xffff action drop
+$filter 6 0xff match ip sport $1 0xffff action pass
+$filter 6 0xff match ip dport $1 0xffff action pass
+$filter 6 0xff action drop
+END
 }
 
 # Undoes drop_rdma.

@@ -50,13 +50,19 @@ lab_start_guests() {
 # lab_driver rxe|siw|none: gives each guest a new device of that kind, and sets DRIVER. It ends
 # what the guests were running.
 lab_driver() {
-    local guest pids=() pid
     DRIVER=$1
-    for guest in "${!lab_guests[@]}"; do
-        as_root "$guest" set_device "$1" &
-        pids+=($!)
+    lab_everywhere set_device "$1" || fail "a guest could not change its device to $1"
+}
+
+# lab_everywhere COMMAND...: as root in every guest, at the same time.
+lab_everywhere() {
+    local lab_guest lab_pid lab_pids=() lab_status=0
+    for lab_guest in "${!lab_guests[@]}"; do
+        as_root "$lab_guest" "$@" &
+        lab_pids+=($!)
     done
-    for pid in "${pids[@]}"; do wait "$pid" || fail "a guest could not change its device to $1"; done
+    for lab_pid in "${lab_pids[@]}"; do wait "$lab_pid" || lab_status=$?; done
+    return "$lab_status"
 }
 
 # on N COMMAND...: runs it on host N under `set -e`, in $TMP, as an unprivileged user who may lock
