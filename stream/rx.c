@@ -178,7 +178,7 @@ static void judge_plain_bytes(struct conn *conn)
 {
     struct rx *rx = &conn->rx;
 
-    if (rx->state == RX_LINK) {
+    if (rx->state == RX_LINK && conn->link) {
         /* Either the writer gave the link up before its first byte, or it wrote past Shunt. */
         if (conn->link->local || conn->link->arrived > 0) {
             conn_log(conn, "the peer wrote to the TCP socket behind the library's back");
