@@ -4,28 +4,87 @@
 #include "base/compiler.h"
 #include "config/config.h"
 
+#include <sched.h>
+
 #define TURNS_PER_CLOCK 32
 #define GATHERING MICROSECOND
 
 /* With both ends on one core every spin fails, and this keeps their cost near 1%. */
 #define MOST_SKIPS 1023
 
-/* Each failure doubles the waits that go without a spin, and successes wear that down. */
-static __thread unsigned penalty;
-static __thread unsigned skips;
+#define MOST_YIELDS 3
+
+/*
+ * A yield may hand the core to a stranger for a whole time slice, where a sleeper would have been
+ * woken at once. After a slow one, the thread makes none for so many times as long.
+ */
+#define SLOW_YIELD (200 * MICROSECOND)
+#define YIELD_BAN_FACTOR 50
+#define LONGEST_YIELD_BAN SECOND
+
+/* Each failure doubles the waits that go without a try, and successes wear that down. */
+struct habit {
+    unsigned penalty;
+    unsigned skips;
+};
+
+static __thread struct habit spinning;
+static __thread struct habit yielding;
+static __thread uint64_t yields_banned_until;
 
 __thread unsigned spin_reads_in_a_row;
 
+static bool is_worth_a_try(struct habit *habit)
+{
+    if (habit->skips == 0)
+        return true;
+    habit->skips--;
+    return false;
+}
+
+static void note_failure(struct habit *habit)
+{
+    habit->skips = habit->penalty;
+    habit->penalty = habit->penalty < MOST_SKIPS / 2 ? 2 * habit->penalty + 1 : MOST_SKIPS;
+}
+
 bool spin_begin(struct spin *spin)
 {
-    *spin = (struct spin){.running = skips == 0 && settings.spin_us > 0};
-    if (skips > 0)
-        skips--;
+    *spin = (struct spin){0};
+    if (settings.spin_us == 0)
+        return false;
+    spin->yields = !is_worth_a_try(&spinning);
+    spin->running = !spin->yields || is_worth_a_try(&yielding);
     return spin->running;
+}
+
+static bool yield_turn(struct spin *spin, uint64_t deadline)
+{
+    if (++spin->turns > MOST_YIELDS) {
+        note_failure(&yielding);
+        return false;
+    }
+
+    const uint64_t before = clock_now();
+
+    if (before < yields_banned_until || before >= deadline)
+        return false;
+    sched_yield();
+
+    const uint64_t now = clock_now();
+
+    if (now - before > SLOW_YIELD)
+        yields_banned_until =
+            now + clock_earlier((now - before) * YIELD_BAN_FACTOR, LONGEST_YIELD_BAN);
+    return true;
 }
 
 bool spin_turn(struct spin *spin, uint64_t deadline)
 {
+    if (UNLIKELY(spin->yields)) {
+        spin->running = yield_turn(spin, deadline);
+        return spin->running;
+    }
     cpu_relax();
     if (++spin->turns % TURNS_PER_CLOCK != 0)
         return true;
@@ -34,24 +93,24 @@ bool spin_turn(struct spin *spin, uint64_t deadline)
 
     if (spin->until == 0)
         spin->until = now + settings.spin_us * MICROSECOND;
-    if (now >= spin->until) {
-        skips = penalty;
-        penalty = penalty < MOST_SKIPS / 2 ? 2 * penalty + 1 : MOST_SKIPS;
-    }
+    if (now >= spin->until)
+        note_failure(&spinning);
     spin->running = now < spin->until && now < deadline;
     return spin->running;
 }
 
 void spin_end(struct spin *spin)
 {
-    if (spin->running && penalty > 0)
-        penalty -= penalty / 8 + 1;
+    struct habit *const habit = spin->yields ? &yielding : &spinning;
+
+    if (spin->running && habit->penalty > 0)
+        habit->penalty -= habit->penalty / 8 + 1;
     spin->running = false;
 }
 
 void spin_let_writes_gather(void)
 {
-    if (skips > 0 || settings.spin_us == 0)
+    if (spinning.skips > 0 || settings.spin_us == 0)
         return;
     for (const uint64_t until = clock_now() + GATHERING; clock_now() < until;)
         cpu_relax();

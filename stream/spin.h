@@ -1,4 +1,7 @@
-/* Spins before sleeping for as long as that has been paying off for this thread. */
+/*
+ * Spins before sleeping for as long as that has been paying off for this thread. Where it has not,
+ * the peer may be waiting for this very core, so a few yields get the same chance.
+ */
 #pragma once
 
 #include <stdbool.h>
@@ -8,6 +11,7 @@ struct spin {
     uint64_t until; /* 0 until the clock has been read */
     unsigned turns;
     bool running;
+    bool yields;
 };
 
 /* False if this wait should go straight to sleep. */
