@@ -97,6 +97,7 @@ struct conn {
     struct meeting_request request;
     struct link *met; /* what the meeting has brought, until the task takes it */
     enum reason unmet;
+    bool reuses_address; /* the program's SO_REUSEADDR, while a carrier needs it set */
 
     struct proof proof;
     bool handing_back;

@@ -103,13 +103,12 @@ void meet_begin(struct conn *conn)
 
 static void share_port(struct meeting_request *request, bool share)
 {
-    static int chosen;
     struct conn *conn = CONTAINER_OF(request, struct conn, request);
 
     conn_lock(conn);
     if (share)
-        chosen = kernel_get_int(conn->fd, SOL_SOCKET, SO_REUSEADDR);
-    kernel_set_int(conn->fd, SOL_SOCKET, SO_REUSEADDR, share || chosen);
+        conn->reuses_address = kernel_get_int(conn->fd, SOL_SOCKET, SO_REUSEADDR);
+    kernel_set_int(conn->fd, SOL_SOCKET, SO_REUSEADDR, share || conn->reuses_address);
     conn_unlock(conn);
 }
 
