@@ -31,7 +31,9 @@ static ssize_t take_kernel(struct conn *conn, struct cursor *to, uint64_t limit,
     if (conn->proof.read.open)
         proof_saw_read(conn, take == LINK_DISCARD ? NULL : &start, (size_t)count);
     conn->rx.tcp_read += (uint64_t)count;
-    conn->record->received[PATH_TCP] += (uint64_t)count;
+    /* What a stand-in holds was counted when it was filled. */
+    if (!conn->stands_in)
+        conn->record->received[PATH_TCP] += (uint64_t)count;
     return count;
 }
 
