@@ -19,3 +19,11 @@ $(SIMCARD)/rules $(SIMCARD)/seeds:
 	$(CC) $(ALL_CFLAGS) -Wl,--gc-sections $(LDFLAGS) $(filter-out %/librdmacm.so.1,$^) -o $@
 
 -include $(wildcard $(BUILD)/obj/tests/simcard/*.d $(BUILD)/obj/tests/simcard/*/*.d)
+
+# The same under ASan and UBSan, after mk/conformance.mk has built the library there.
+TEST_PROGRAMS += $(if $(SANITIZE),,sanitized-simcard)
+
+.PHONY: sanitized-simcard
+sanitized-simcard: sanitized-asan
+	@$(MAKE) --no-print-directory BUILD=$(BUILD)/asan SANITIZE=$(SANITIZE_asan) CFLAGS='-O1 -g' \
+		$(BUILD)/asan/tests/simcard/seeds

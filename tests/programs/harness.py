@@ -23,10 +23,6 @@ class Failure(Exception):
     """A program gave a wrong result, or its bytes took the wrong way."""
 
 
-class TooShort(Failure):
-    """A connection shifted and stayed so, but did not last ten times as long as its meeting."""
-
-
 def check(condition, complaint):
     if not condition:
         raise Failure(complaint)
@@ -233,9 +229,8 @@ class Trial:
             share = bytes_by(record, LINK_PATHS[carrier]) / total_bytes(record)
             check(record["carrier"] == carrier, f"{role} did not use {carrier}: {record}")
             check(record["reason"] is None, f"{role} was handed back: {record}")
+            check(share > 0.9, f"{role} had only {share:.1%} on {carrier}: {record}")
             shares.append(share)
-        if min(shares) <= 0.9:
-            raise TooShort(f"{role} had only {min(shares):.1%} on {carrier}")
         self.findings.append(f"{role}: {len(shares)} with {min(shares):.1%} or more on {carrier}")
 
     def judge_staying(self, role, records):

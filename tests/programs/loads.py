@@ -15,12 +15,12 @@ PAGE = BLOCK[: 3 * KIB]
 
 def paced(trial, count):
     """
-    Counts to `count` in no less than the length of a load. Unpaced, TCP would carry much of a
-    transfer while a busy machine is still making the link.
+    Counts to `count` in no less than the length of a load, slowly at first. Unpaced, TCP would
+    carry much of a transfer while a busy machine is still making the link.
     """
     start = time.monotonic()
     for step in range(count):
-        time.sleep(max(0, start + trial.seconds * step / count - time.monotonic()))
+        time.sleep(max(0, start + trial.seconds * (step / count) ** 0.5 - time.monotonic()))
         yield step
 
 
@@ -55,7 +55,7 @@ def write_site(trial):
     trial.write("block", BLOCK)
 
 
-def download_with_curl(trial, port, blocks=48):
+def download_with_curl(trial, port, blocks=64):
     """Fetches /block again and again over one connection."""
     url = f"http://{trial.address}:{port}/block?[1-{blocks}]"
     curl = trial.launch("curl", "curl", "--silent", "--show-error", "--fail", url)

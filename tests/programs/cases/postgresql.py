@@ -25,10 +25,10 @@ def start_server(trial, port):
 
 def run_pgbench(trial, target):
     trial.run(None, "pgbench", "--initialize", "--init-steps=dtGp", *target)
-    report = trial.text("pgbench", "pgbench", "-n", f"-c{CLIENTS}", "-j2", "-T", trial.seconds, *target)
-    done = report.partition("actually processed: ")[2].split()[0]
+    each = trial.seconds * (20 if trial.site.carrier == "rdma" else 400)
+    trial.run("pgbench", "pgbench", "-n", f"-c{CLIENTS}", "-j2", "-t", each, *target)
     *sums, count = trial.text(None, "psql", "-XAtc", BALANCES, *target).split("|")
-    check_equal("transactions in the history", count, done)
+    check_equal("transactions in the history", count, str(CLIENTS * each))
     check(len(set(sums)) == 1, f"the balances differ: {sums}")
     trial.expect("pgbench", CLIENTS, 4 * KIB)
 

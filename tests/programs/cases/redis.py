@@ -35,7 +35,7 @@ class Redis:
 
 def requests_for(trial):
     """Emulated RDMA answers some hundreds of requests a second."""
-    return trial.seconds * (600 if trial.site.carrier == "rdma" else 50_000)
+    return trial.seconds * (1000 if trial.site.carrier == "rdma" else 50_000)
 
 
 def count_and_fetch(trial, server):
