@@ -1,5 +1,6 @@
 #include "rdma/card.h"
 
+#include "base/log.h"
 #include "base/own_fd.h"
 #include "base/real.h"
 
@@ -100,6 +101,12 @@ static bool prepare(struct card *card)
 
 static struct card *open_card(struct ibv_device *device)
 {
+    if (!library_pins_survive_fork()) {
+        log_line("%s is not used: RDMA needs Linux 5.12 or later", device->name);
+        errno = ENOTSUP;
+        return NULL;
+    }
+
     struct card *const card = calloc(1, sizeof *card);
 
     if (!card)

@@ -5,8 +5,11 @@
 #include "rdma/providers.h"
 
 #include <dlfcn.h>
+#include <link.h>
 #include <stdio.h>
+#include <string.h>
 #include <sys/resource.h>
+#include <sys/utsname.h>
 
 #define VERBS_NAME "libibverbs.so.1"
 #define CM_NAME "librdmacm.so.1"
@@ -19,6 +22,7 @@ struct rdma_library rdma;
 static bool loaded;
 static bool shared;
 static char fault[256];
+static enum ibv_fork_status (*ask_about_fork)(void); /* older libraries lack it */
 
 static void *find(void *library, const char *name, bool *complete)
 {
@@ -46,11 +50,18 @@ static bool find_all(void *verbs, void *cm)
 
 static void *open_library(const char *name)
 {
-    void *const library = dlopen(name, RTLD_NOW | RTLD_LOCAL);
+    void *const library = dlopen(name, RTLD_LAZY | RTLD_LOCAL);
 
     if (!library)
         snprintf(fault, sizeof fault, "%s", dlerror());
     return library;
+}
+
+static int is_cm_library(struct dl_phdr_info *object, size_t size, void *unused)
+{
+    (void)size;
+    (void)unused;
+    return strstr(object->dlpi_name, CM_NAME) != NULL;
 }
 
 static bool open_libraries(void)
@@ -60,13 +71,14 @@ static bool open_libraries(void)
     if (tried)
         return loaded;
     tried = true;
-    shared = dlopen(CM_NAME, RTLD_LAZY | RTLD_NOLOAD) != NULL;
+    shared = dl_iterate_phdr(is_cm_library, NULL) != 0;
 
     void *const verbs = open_library(VERBS_NAME);
     void *const cm = verbs ? open_library(CM_NAME) : NULL;
 
     if (!cm || !find_all(verbs, cm))
         return false;
+    ask_about_fork = (__typeof__(ask_about_fork))dlsym(verbs, "ibv_is_fork_initialized");
     loaded = providers_prepare((void *)rdma.ibv_open_device);
     if (!loaded)
         snprintf(fault, sizeof fault, "libibverbs has no drivers: ibverbs-providers is missing");
@@ -100,6 +112,20 @@ const char *library_fault(void)
 bool library_is_shared(void)
 {
     return shared;
+}
+
+bool library_pins_survive_fork(void)
+{
+    struct utsname system;
+
+    if (uname(&system) == 0 && strverscmp(system.release, "5.12") >= 0)
+        return true;
+    return ask_about_fork && ask_about_fork() == IBV_FORK_UNNEEDED;
+}
+
+bool library_hides_pins_from_children(void)
+{
+    return getenv("RDMAV_FORK_SAFE") || getenv("IBV_FORK_SAFE");
 }
 
 bool library_move_fd(int *fd)

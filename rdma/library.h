@@ -51,6 +51,15 @@ const char *library_fault(void);
 /* Whether the program had loaded librdmacm for itself, and so may know its descriptors. */
 bool library_is_shared(void);
 
+/*
+ * Whether the kernel gives a forked child copies of pinned pages. Older ones copy on the parent's
+ * next write instead, after which the card would work on the child's pages.
+ */
+bool library_pins_survive_fork(void);
+
+/* Whether libibverbs has been told to leave every registered page out of a forked child. */
+bool library_hides_pins_from_children(void);
+
 /* Moves a descriptor that a library keeps in `*fd` up among Shunt's own. */
 bool library_move_fd(int *fd);
 

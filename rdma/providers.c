@@ -20,23 +20,38 @@ static bool starts_with(const char *text, const char *start, size_t length)
     return strncmp(text, start, length) == 0;
 }
 
+/* Writes the devices' names, each after a slash, as many as fit. False if there is none. */
+static bool list_devices(char *names, size_t size)
+{
+    DIR *const folder = opendir(DEVICES);
+    size_t length = 0;
+
+    if (!folder)
+        return false;
+    for (const struct dirent *device; length < size && (device = readdir(folder));) {
+        if (device->d_name[0] != '.')
+            length += (size_t)snprintf(names + length, size - length, "/%s", device->d_name);
+    }
+    closedir(folder);
+    return length > 0;
+}
+
 /* The file libmlx5-rdmav34.so suits the device mlx5_0. */
-static bool suits_a_device(const char *file, DIR *devices)
+static bool suits_a_device(const char *file, const char *devices)
 {
     const char *const end = strstr(file, "-rdmav");
     const char *const name = file + strlen("lib");
 
     if (!starts_with(file, "lib", strlen("lib")) || !end || end <= name)
         return false;
-    rewinddir(devices);
-    for (const struct dirent *device; (device = readdir(devices));) {
-        if (starts_with(device->d_name, name, (size_t)(end - name)))
+    for (const char *slash = devices; slash; slash = strchr(slash + 1, '/')) {
+        if (starts_with(slash + 1, name, (size_t)(end - name)))
             return true;
     }
     return false;
 }
 
-static void load_suitable(const char *library, DIR *devices)
+static void load_suitable(const char *library, const char *devices)
 {
     const char *const slash = strrchr(library, '/');
     char path[PATH_MAX];
@@ -65,11 +80,10 @@ static bool is_the_systems(const char *library)
 bool providers_prepare(void *symbol)
 {
     Dl_info library;
-    DIR *const devices = dladdr(symbol, &library) ? opendir(DEVICES) : NULL;
+    char devices[1024];
 
-    if (!devices)
+    if (!dladdr(symbol, &library) || !list_devices(devices, sizeof devices))
         return true;
     load_suitable(library.dli_fname, devices);
-    closedir(devices);
     return !is_the_systems(library.dli_fname) || access(PROVIDER_LIST, F_OK) == 0;
 }

@@ -183,6 +183,16 @@ enum reason session_pin(struct session *session)
     return session->pair.faulty ? REASON_RESOURCES : REASON_NONE;
 }
 
+/* Many cards' queues count against the limit on locked memory, and fail without saying so. */
+static enum reason explain_lack_of_queues(struct session *session)
+{
+    enum reason reason = allocate(session);
+
+    if (reason == REASON_NONE)
+        reason = try_pinning(session);
+    return reason == REASON_NONE ? REASON_RESOURCES : reason;
+}
+
 struct session *session_create(const struct cm_id *cm, bool calls, enum reason *reason)
 {
     struct session *const session = calloc(1, sizeof *session);
@@ -197,12 +207,23 @@ struct session *session_create(const struct cm_id *cm, bool calls, enum reason *
     *reason = pair_open(&session->pair, cm, INBOX_BUFFERS);
     if (*reason == REASON_NONE)
         *reason = allocate(session);
+    else if (session->pair.pd)
+        *reason = explain_lack_of_queues(session);
     if (*reason == REASON_NONE)
         *reason = calls ? try_pinning(session) : session_pin(session);
     if (*reason == REASON_NONE)
         return session;
     session_destroy(session);
     return NULL;
+}
+
+static size_t lend_threshold(void)
+{
+    /* A child forked during a loan would lack the program's buffer, and its neighbours. */
+    if (settings.zcopy_threshold == 0 || library_hides_pins_from_children())
+        return SIZE_MAX;
+    /* An advert needs one byte to send with it and one to read. */
+    return clamp(settings.zcopy_threshold, 2, SIZE_MAX);
 }
 
 void session_begin(struct session *session, struct cm_id *cm)
@@ -217,9 +238,7 @@ void session_begin(struct session *session, struct cm_id *cm)
     link->fd = session->pair.channel->fd;
     link->carrier = CARRIER_RDMA;
     link->copy_path = PATH_BCOPY;
-    /* An advert needs one byte to send with it and one to read. */
-    link->lend_threshold =
-        settings.zcopy_threshold == 0 ? SIZE_MAX : clamp(settings.zcopy_threshold, 2, SIZE_MAX);
+    link->lend_threshold = lend_threshold();
     link->receive_window = session->window;
     link->reclaim_limit = session->window + ZCOPY_ADVERT_MAX;
     link->delivered = true;

@@ -107,6 +107,9 @@ static void tick(struct session *session, uint64_t now)
         session->mseq.sent + session->mseq.received + (uint32_t)(link->sent + link->consumed);
     const bool active = counters != timers->seen;
 
+    /* An end that sends only updates would leave it behind until the comparison wrapped. */
+    if (!mseq_after(session->mseq.vital, session->mseq.confirmed))
+        session->mseq.vital = session->mseq.confirmed;
     /* While messages are leaving, the report rides on the next one. */
     if (link->consumed != session->reported && session->mseq.sent == timers->seen_sent)
         session->owed |= OWE_REPORT;

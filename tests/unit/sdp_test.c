@@ -4,6 +4,8 @@
 #include "tests/link/puppet.h"
 #include "tests/unit/unit.h"
 
+#include <stdlib.h>
+
 #define MIB ((size_t)1 << 20)
 
 static char bytes[MIB];
@@ -300,6 +302,32 @@ static void a_disconn_waits_for_the_fetch(void)
     expect_end(REASON_NONE);
 }
 
+static void an_end_that_only_reads_stays_settled(void)
+{
+    struct sequence *mseq;
+
+    open_session(false);
+    mseq = &puppet.session->mseq;
+    /* Each round stands for 2^30 updates, all acknowledged. */
+    for (int round = 0; round < 4; round++) {
+        mseq->confirmed = mseq->sent = puppet.heard += UINT32_C(1) << 30;
+        mseq->limit = mseq->sent + puppet.bufs;
+        say_data(0, 1);
+        puppet_wait(100 * MILLISECOND);
+        CU_ASSERT(puppet.link->delivered);
+    }
+    expect_end(REASON_NONE);
+}
+
+static void lends_nothing_that_a_child_would_lose(void)
+{
+    setenv("RDMAV_FORK_SAFE", "1", true);
+    open_session(false);
+    unsetenv("RDMAV_FORK_SAFE");
+    CU_ASSERT_EQUAL(puppet.link->lend_threshold, SIZE_MAX);
+    expect_end(REASON_NONE);
+}
+
 static void remembers_silent_hosts_for_a_while(void)
 {
     const union endpoint host = {.v4 = {.sin_family = AF_INET, .sin_addr = {1}}};
@@ -316,4 +344,5 @@ UNIT_MAIN(TEST(judges_greetings), TEST(the_listener_is_silent_until_the_hello),
           TEST(refuses_messages_out_of_turn), TEST(keeps_what_came_before_an_overrun),
           TEST(a_ping_pong_message_is_one_request), TEST(writes_merge_only_behind_one_in_flight),
           TEST(on_iwarp_only_a_read_shows_delivery), TEST(silence_fails_the_link_in_time),
-          TEST(a_disconn_waits_for_the_fetch), TEST(remembers_silent_hosts_for_a_while))
+          TEST(a_disconn_waits_for_the_fetch), TEST(an_end_that_only_reads_stays_settled),
+          TEST(lends_nothing_that_a_child_would_lose), TEST(remembers_silent_hosts_for_a_while))
