@@ -25,4 +25,5 @@ TEST_PROGRAMS += $(if $(SANITIZE),,$(SANITIZED))
 .PHONY: $(SANITIZED)
 $(SANITIZED): sanitized-%:
 	@$(MAKE) --no-print-directory BUILD=$(BUILD)/$* SANITIZE=$(SANITIZE_$*) CFLAGS='-O1 -g' \
-		$(BUILD)/$*/libshunt.so $(BUILD)/$*/tests/conformance
+		$(BUILD)/$*/libshunt.so $(BUILD)/$*/tests/conformance \
+		$(BUILD)/$*/tests/simcard/librdmacm.so.1

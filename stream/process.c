@@ -209,7 +209,7 @@ void stream_resume(void)
 
 void stream_before_thread_ban(void)
 {
-    if (!may_act() || stream_next(0) < 0)
+    if (!may_act())
         return;
 
     const int saved_errno = stream_enter();

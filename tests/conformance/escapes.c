@@ -219,6 +219,15 @@ CASE(by_timestamping_option, 0)
     escape_by_option(SO_TIMESTAMPING, SOF_TIMESTAMPING_SOFTWARE);
 }
 
+/* The hand-back comes before the call, so it shows even where the kernel has no TLS. */
+CASE(by_kernel_tls_option, 0)
+{
+    const struct pair p = loaded_pair();
+
+    CHECK(setsockopt(p.near->fd, IPPROTO_TCP, TCP_ULP, "tls", 4) == 0 || errno == ENOENT);
+    expect_whole(p);
+}
+
 CASE(by_low_water_option, 0)
 {
     const struct pair p = loaded_pair();

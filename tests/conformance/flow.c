@@ -1,6 +1,7 @@
 /* Full windows, many small writes, huge calls and idleness. */
 #include "tests/conformance/conformance.h"
 
+#include <sched.h>
 #include <time.h>
 
 #define TINY_WRITES 20000
@@ -167,17 +168,39 @@ CASE_WITH(slow_reader_is_no_stall, THREADS, SMALL_WINDOW " SHUNT_STALL_TIMEOUT_M
     EQUAL(join_call(writer), 500 * KIB);
 }
 
+static int64_t processor_ms(void)
+{
+    return clock() / (CLOCKS_PER_SEC / 1000);
+}
+
+/* A spin on the peer's own core lasts until the scheduler ends it, at least a millisecond. */
+CASE_WITH(spinning_stops_on_a_shared_core, NATIVE, "SHUNT_SPIN_US=20000")
+{
+    const size_t rounds = 4000;
+    cpu_set_t one;
+
+    CPU_ZERO(&one);
+    CPU_SET(MUST(sched_getcpu()), &one);
+    MUST(sched_setaffinity(0, sizeof(one), &one));
+
+    const struct pair p = warm_pair();
+    const int64_t used = processor_ms();
+    struct call *peer = start_call(echo, p.far, rounds);
+
+    for (size_t i = 0; i < rounds; i++) {
+        put(p.near, 1);
+        get(p.near, 1);
+    }
+    join_call(peer);
+    CHECK(processor_ms() - used < (int64_t)rounds / 2);
+}
+
 static long switches(void)
 {
     struct rusage usage;
 
     MUST(getrusage(RUSAGE_SELF, &usage));
     return usage.ru_nvcsw;
-}
-
-static int64_t processor_ms(void)
-{
-    return clock() / (CLOCKS_PER_SEC / 1000);
 }
 
 /* In a quiet half second nothing wakes but the nap itself, and no thread spins. */

@@ -119,6 +119,40 @@ CASE_WITH(little_memory, PROCESSES | LIMITS | SLOW, "SHUNT_MEET_TIMEOUT_MS=300")
     sweep(use_up_memory, 128 * KIB, 400 * KIB, 4 * MIB);
 }
 
+#define UNANSWERED 40
+
+static bool some_meeting_was_refused(const struct pair *pairs)
+{
+    for (size_t i = 0; i < UNANSWERED; i++)
+        if (record_of(pairs[i].near).reason == REASON_RESOURCES)
+            return true;
+    return false;
+}
+
+/* The accepting ends have escaped, so nobody comes to the meetings of the connecting ones. */
+CASE_WITH(pending_meetings_are_bounded, SHUNT_ONLY,
+          "SHUNT_MAX_MEETINGS=2 SHUNT_SHIFT_AFTER=0 SHUNT_MEET_TIMEOUT_MS=1000")
+{
+    struct pair pairs[UNANSWERED];
+
+    for (size_t i = 0; i < UNANSWERED; i++) {
+        pairs[i] = cold_pair();
+        if (record_of(pairs[i].near).accepted)
+            pairs[i] = (struct pair){pairs[i].far, pairs[i].near};
+        set_option(pairs[i].far->fd, SOL_SOCKET, SO_TIMESTAMP, 1);
+    }
+
+    const int before = open_descriptors();
+
+    for (size_t i = 0; i < UNANSWERED; i++)
+        exchange(pairs[i]);
+    AWAIT((CHECK(open_descriptors() < before + UNANSWERED / 2), some_meeting_was_refused(pairs)));
+    for (size_t i = 0; i < UNANSWERED; i++) {
+        exchange(pairs[i]);
+        expect_tcp(pairs[i].far, REASON_ESCAPE);
+    }
+}
+
 STEP(wait_every_way_without_descriptors)
 {
     const int set = set_with(end->fd, EPOLLIN);

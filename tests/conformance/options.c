@@ -98,16 +98,19 @@ CASE(fionread_sees_a_large_send, THREADS)
 {
     const struct pair p = warm_pair();
     struct call *writer = start_call(write_once, p.far, 2 * MIB);
+    int withdrawals = 0;
 
     for (ssize_t left = 2 * MIB; left > 0;) {
         await_event(p.near, POLLIN);
 
         const int promised = queued(p.near, FIONREAD);
+        const ssize_t got = promised > 0 ? recv_once(p.near, promised, MSG_DONTWAIT) : 0;
 
-        CHECK(promised > 0);
-        EQUAL(recv_once(p.near, promised, MSG_DONTWAIT), promised);
-        left -= promised;
+        CHECK((promised > 0 && got == promised) || was_withdrawn(got));
+        withdrawals += got != promised || promised == 0;
+        left -= got > 0 ? got : 0;
     }
+    CHECK(withdrawals <= 4);
     EQUAL(join_call(writer), 2 * MIB);
 }
 

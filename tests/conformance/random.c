@@ -8,13 +8,14 @@
 #define OPEN_STEPS 120 /* before any call that ends a direction */
 #define ALL_STEPS 160
 
-#define COMPARED_CALLS(X)                                                                        \
-    X(send)                                                                                      \
-    X(recv)                                                                                      \
-    X(poll)                                                                                      \
-    X(ioctl)                                                                                     \
-    X(shutdown) X(close) X(getsockopt) X(setsockopt) X(epoll_create1) X(epoll_ctl) X(epoll_wait) \
-        X(socket) X(connect) X(accept4)
+#define COMPARED_CALLS(X)                                                                      \
+    X(send)                                                                                    \
+    X(recv)                                                                                    \
+    X(poll)                                                                                    \
+    X(ioctl)                                                                                   \
+    X(shutdown)                                                                                \
+    X(close) X(getsockopt) X(setsockopt) X(epoll_create1) X(epoll_ctl) X(epoll_wait) X(socket) \
+        X(connect) X(accept4)
 
 struct side {
 #define X(name) __typeof__(name) *(name);
@@ -117,9 +118,12 @@ static void await_agreement(void)
 
     AWAIT(kernel_is_at_rest(0) && kernel_is_at_rest(1));
     for (int end = 0; end < 2; end++) {
-        while (view(&tested, end) != view(&kernel, end) && now_ms() - since < patience_ms())
+        uint64_t seen;
+
+        while ((seen = view(&tested, end)) != view(&kernel, end) &&
+               now_ms() - since < patience_ms())
             nap_ms(1);
-        EQUAL(view(&tested, end), view(&kernel, end));
+        EQUAL(seen, view(&kernel, end));
     }
 }
 
@@ -252,12 +256,13 @@ static ssize_t read_random_sizes(struct end *end, size_t seed)
     const uint64_t start = end->received;
     uint64_t state = seed;
 
-    for (ssize_t got = 1; got > 0;) {
+    for (ssize_t got = 1; got != 0;) {
         const int flag = flags[random_below(&state, COUNT_OF(flags))];
 
         if (flag == MSG_DONTWAIT)
             await_event(end, POLLIN);
-        got = MUST(recv_once(end, random_size(&state, 2 * MIB), flag));
+        got = recv_once(end, random_size(&state, 2 * MIB), flag);
+        CHECK(got >= 0 || (flag == MSG_DONTWAIT && was_withdrawn(got)));
     }
     EQUAL(end->received - start, STREAM_SIZE);
     return 0;

@@ -1,8 +1,6 @@
 /* Many connections, one after another and all at once. */
 #include "tests/conformance/conformance.h"
 
-#include <dirent.h>
-
 #define EAGER "SHUNT_SHIFT_AFTER=0"
 
 struct footprint {
@@ -11,19 +9,6 @@ struct footprint {
     long resident_kib;
     long pinned_kib;
 };
-
-static long count_descriptors(void)
-{
-    DIR *folder = opendir("/proc/self/fd");
-    long count = 0;
-
-    if (!folder)
-        FAIL("cannot list descriptors");
-    while (readdir(folder))
-        count++;
-    closedir(folder);
-    return count;
-}
 
 /* The number that follows `label` in the file; without a label, how many lines it has. */
 static long read_figure(const char *path, const char *label)
@@ -46,10 +31,10 @@ static long read_figure(const char *path, const char *label)
 
 static bool descriptors_hold_still(void)
 {
-    const long before = count_descriptors();
+    const long before = open_descriptors();
 
     nap_ms(300);
-    return count_descriptors() == before;
+    return open_descriptors() == before;
 }
 
 /* Links are taken down in the background. */
@@ -57,7 +42,7 @@ static struct footprint settled_footprint(void)
 {
     AWAIT(descriptors_hold_still());
     return (struct footprint){
-        count_descriptors(),
+        open_descriptors(),
         read_figure("/proc/self/maps", NULL),
         read_figure("/proc/self/status", "VmRSS:"),
         read_figure("/proc/self/status", "VmPin:"),

@@ -16,7 +16,8 @@ enum {
     SHUNT_ONLY = 8, /* the kernel has no answer to compare with */
     LIMITS = 16,    /* takes away what a sanitizer's runtime needs too */
     RDMA_ONLY = 32,
-    SLOW = 64, /* one of many variants, which are too slow under emulation for every run */
+    SLOW = 64,    /* one of many variants, which are too slow under emulation for every run */
+    NATIVE = 128, /* counts processor time, which emulation and sanitizers swamp */
 };
 
 struct test_case {

@@ -2,6 +2,7 @@
 #define IN_HARNESS
 #include "tests/conformance/harness/stage.h"
 
+#include <dirent.h>
 #include <fcntl.h>
 #include <netinet/tcp.h>
 #include <unistd.h>
@@ -102,4 +103,17 @@ void set_linger(const struct end *end, int seconds)
     const struct linger linger = {1, seconds};
 
     MUST(setsockopt(end->fd, SOL_SOCKET, SO_LINGER, &linger, sizeof(linger)));
+}
+
+int open_descriptors(void)
+{
+    DIR *folder = opendir("/proc/self/fd");
+    int count = 0;
+
+    if (!folder)
+        FAIL("cannot list descriptors");
+    while (readdir(folder))
+        count++;
+    closedir(folder);
+    return count;
 }

@@ -47,6 +47,7 @@ int get_option(int fd, int level, int name);
 void set_blocking(const struct end *end, bool blocking);
 void set_timeout(const struct end *end, int name, int milliseconds);
 void set_linger(const struct end *end, int seconds);
+int open_descriptors(void);
 
 /* carrier.c: on kernel TCP these only check that no link is in use. */
 struct record record_of(const struct end *end);
@@ -88,6 +89,15 @@ void get_eof(struct end *end, size_t unused); /* reads what is unread, then the 
 void fill(struct end *end, size_t unused);    /* writes until nothing more will fit */
 void shut(struct end *end, size_t how);
 void exchange(struct pair pair); /* a few bytes each way */
+
+/*
+ * Whether a read may have fallen short of what poll or FIONREAD promised. On RDMA these count a
+ * large send that is only advertised, and a writer that withdraws it sends copies a moment later.
+ */
+static inline bool was_withdrawn(ssize_t result)
+{
+    return options.carrier == CARRIER_RDMA && (result >= 0 || errno == EAGAIN);
+}
 
 #define ALL_EVENTS (POLLIN | POLLOUT | POLLPRI | POLLRDHUP)
 int events_now(const struct end *end);

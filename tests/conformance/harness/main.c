@@ -15,7 +15,8 @@ static const char usage[] =
     "Runs the cases whose TOPIC/NAME, TOPIC or NAME matches a PATTERN, or else all.\n"
     "  --carrier tcp|shm|rdma  what must take the bytes (tcp); preload Shunt for a link\n"
     "  --address ADDRESS       the local address of both ends (127.0.0.1)\n"
-    "  --with TRAIT            only cases with it: threads, processes, signals, limits, slow\n"
+    "  --with TRAIT            only cases with it: threads, processes, signals, limits, slow, "
+    "native\n"
     "  --without TRAIT         only cases without it\n"
     "  --except PATTERN        not these cases; may be repeated\n"
     "  --share I/N             only every Nth case, from the Ith on\n"
@@ -38,8 +39,8 @@ static const struct option long_options[] = {
 };
 
 static const char *const carriers[] = {"tcp", "shm", "rdma", NULL};
-static const char *const traits[] = {"threads", "processes", "signals", "shunt-only",
-                                     "limits",  "rdma-only", "slow",    NULL};
+static const char *const traits[] = {"threads",   "processes", "signals", "shunt-only", "limits",
+                                     "rdma-only", "slow",      "native",  NULL};
 
 static unsigned wanted_traits;
 static unsigned unwanted_traits;
