@@ -173,8 +173,8 @@ static int64_t processor_ms(void)
     return clock() / (CLOCKS_PER_SEC / 1000);
 }
 
-/* A spin on the peer's own core lasts until the scheduler ends it, at least a millisecond. */
-CASE_WITH(spinning_stops_on_a_shared_core, NATIVE, "SHUNT_SPIN_US=20000")
+/* A spin on the peer's own core is always in vain: two in each round would use a millisecond. */
+CASE_WITH(spinning_stops_on_a_shared_core, NATIVE, "SHUNT_SPIN_US=500")
 {
     const size_t rounds = 4000;
     cpu_set_t one;
@@ -192,7 +192,7 @@ CASE_WITH(spinning_stops_on_a_shared_core, NATIVE, "SHUNT_SPIN_US=20000")
         get(p.near, 1);
     }
     join_call(peer);
-    CHECK(processor_ms() - used < (int64_t)rounds / 2);
+    CHECK(processor_ms() - used < (int64_t)rounds / 4);
 }
 
 static long switches(void)

@@ -110,11 +110,8 @@ STEP(run_leg)
     const struct pumping order = {leg.to_send, leg.to_receive, leg.seed, leg.may_end};
 
     handle(NUISANCE, ignore, leg.seed % 2 ? SA_RESTART : 0);
-    if (!pump(end, &order))
-        return;
-    if (!end->settled)
-        end->shifted = record_of(end).carrier == options.carrier;
-    do_deed(end, leg.deed);
+    if (pump(end, &order))
+        do_deed(end, leg.deed);
 }
 
 /* Only deeds below `deeds` are done. Returns whether the link will survive them. */
@@ -242,24 +239,38 @@ CASE_WITH(kills, PROCESSES, PATIENT)
         end_by_a_kill(begin_episode(episode));
 }
 
-/* Legs of any length start on TCP, so deeds fall on every stage of the meeting and the shift. */
+enum stage_of_shift {
+    ON_TCP,
+    LINK_UP,
+    PAYLOAD_ON_LINK,
+    STAGE_COUNT,
+};
+
+/* Leaves the stage in its argument. */
+STEP(find_stage)
+{
+    const struct record record = record_of(end);
+
+    this_actor()->argument = record.carrier == options.carrier ? PAYLOAD_ON_LINK
+                             : record.reason == REASON_NONE    ? LINK_UP
+                                                               : ON_TCP;
+}
+
+/* The deeds begin as soon as a stage is reached, so they fall on the meeting, proof and shift. */
 CASE_WITH(deeds_during_the_shift, PROCESSES, PATIENT)
 {
-    unsigned shifted = 0;
-
-    for (unsigned episode = 0; episode < count_or(100) || shifted == 0; episode++) {
+    for (unsigned episode = 0; episode < count_or(100); episode++) {
         seed_episode(episode);
 
         const struct cast c = cold_cast();
+        const size_t wanted = STAGE_COUNT - 1 - episode % STAGE_COUNT;
 
-        for (bool has_link = true; has_link;) {
-            has_link = begin_legs(c, DEED_COUNT, false);
+        AWAIT((converse(c.near, c.far), tell(c.near, find_stage, 0), c.near->argument >= wanted));
+        end_of(c.near)->settled = end_of(c.far)->settled = true;
+        for (int legs = 0; legs < 2; legs++) {
+            begin_legs(c, DEED_COUNT, false);
             finish_legs(c);
         }
-        end_of(c.near)->settled = end_of(c.far)->settled = true;
-        shifted += end_of(c.near)->shifted;
-        begin_legs(c, NOTHING + 1, false);
-        finish_legs(c);
         end_cleanly(c);
     }
 }
