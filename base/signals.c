@@ -18,6 +18,7 @@ struct installed {
 
 __thread struct signal_state signal_state;
 
+static __thread uintptr_t handler_frame;
 static struct installed installed[_NSIG];
 static struct lock installed_lock;
 static __thread bool holds_installed;
@@ -85,7 +86,19 @@ static void trampoline(int number, siginfo_t *info, void *context)
             return;
     }
     /* The kernel too passes all three arguments to either kind of handler. */
+    const uintptr_t outer = handler_frame;
+
+    handler_frame = (uintptr_t)__builtin_frame_address(0);
     installed[number].handler(number, info, context);
+    handler_frame = outer;
+}
+
+bool signals_in_handler(void)
+{
+    /* A handler may have left by longjmp(). */
+    if ((uintptr_t)__builtin_frame_address(0) > handler_frame)
+        handler_frame = 0;
+    return handler_frame != 0;
 }
 
 void signals_deliver(void)

@@ -50,6 +50,9 @@ bool signals_caught_outside(const sigset_t *mask);
 /* Until this is called the program's handlers are installed as they are, and never put off. */
 void signals_intercept(void);
 
+/* Whether a handler is running, which may have interrupted malloc(). */
+bool signals_in_handler(void);
+
 /* Undoes that, for good. */
 void signals_withdraw(void);
 

@@ -75,10 +75,21 @@ static inline void sys_eventfd_clear(int fd)
 }
 
 /* Zeroed memory that costs nothing until it is touched, or NULL. */
+static inline void *sys_map_sparse(size_t size, int flags, int fd)
+{
+    void *memory = mmap(NULL, size, PROT_NONE, flags, fd, 0);
+
+    if (memory == MAP_FAILED)
+        return NULL;
+    /* Under mlockall(MCL_FUTURE) every page would be made and pinned at once. */
+    munlock(memory, size);
+    if (mprotect(memory, size, PROT_READ | PROT_WRITE) == 0)
+        return memory;
+    munmap(memory, size);
+    return NULL;
+}
+
 static inline void *sys_map(size_t size, int sharing)
 {
-    void *memory =
-        mmap(NULL, size, PROT_READ | PROT_WRITE, sharing | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-
-    return memory == MAP_FAILED ? NULL : memory;
+    return sys_map_sparse(size, sharing | MAP_ANONYMOUS | MAP_NORESERVE, -1);
 }

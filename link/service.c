@@ -37,6 +37,9 @@ static struct service {
 static struct lock turn;
 static __thread unsigned pauses;
 
+/* Inside `turn`, which a fork holds across the program's own fork handlers. */
+static struct lock in_task;
+
 static void ring_if_asleep_past(uint64_t when)
 {
     if (service.sleeps_until > when) {
@@ -177,7 +180,9 @@ static void serve(void *unused)
 
         for (struct task *task; ready > 0 && (task = take_ready()); ready--) {
             service_pause();
+            service_exclude();
             task->run(task);
+            service_admit();
             service_resume();
         }
         if (watch_for_loneliness)
@@ -282,6 +287,16 @@ void service_resume(void)
         lock_release(&turn);
 }
 
+void service_exclude(void)
+{
+    lock_take(&in_task);
+}
+
+void service_admit(void)
+{
+    lock_release(&in_task);
+}
+
 bool service_await_end(uint64_t deadline)
 {
     lock_take(&service.lock);
@@ -313,5 +328,6 @@ void service_after_fork(void)
         close_descriptors();
     service = (struct service){0};
     turn = (struct lock){pauses > 0 ? LOCK_HELD : LOCK_FREE};
+    in_task = (struct lock){0};
     threads_after_fork();
 }

@@ -58,6 +58,10 @@ bool service_is_this_thread(void);
 void service_pause(void);
 void service_resume(void);
 
+/* The same for one system call, without waiting for another thread's pause. These do not nest. */
+void service_exclude(void);
+void service_admit(void);
+
 /* Waits until all of the library's threads are gone, which needs every task to retire. */
 bool service_await_end(uint64_t deadline);
 

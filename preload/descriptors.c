@@ -104,19 +104,20 @@ static void clear_target(int fd, int target)
 static int copy_onto(int fd, int target, int flags)
 {
     /* Within a task the service thread may hold a low descriptor, which could be the target. */
-    const bool pauses = own_fd_next(0) >= 0 && signal_state.depth == 0 && !self_is_borrowed();
+    const bool pauses = own_fd_next(0) >= 0 && signal_state.depth == 0 &&
+                        !service_is_this_thread() && !self_is_borrowed();
 
     if (fd != target && (flags == -1 || !(flags & ~O_CLOEXEC)))
         clear_target(fd, target);
     if (pauses) {
         signals_defer();
-        service_pause();
+        service_exclude();
     }
 
     const int result = flags == -1 ? REAL(dup2)(fd, target) : REAL(dup3)(fd, target, flags);
 
     if (pauses) {
-        service_resume();
+        service_admit();
         stream_leave(errno);
     }
     return copied(fd, result);

@@ -9,6 +9,7 @@
 #include "stream/fork.h"
 #include "wait/epoll_set.h"
 
+#include <dlfcn.h>
 #include <paths.h>
 
 static __thread bool fork_is_prepared;
@@ -60,7 +61,49 @@ static void finish_at_exit(int status, void *unused)
 {
     (void)status;
     (void)unused;
+    /* exit() would do this next, and a stream of fopencookie()'s may write to a socket. */
+    if (stream_is_active())
+        fcloseall();
     stream_exit();
+}
+
+typedef int (*register_function)(void (*)(void), void (*)(void), void (*)(void), void *);
+
+static register_function real_register(void)
+{
+    return (register_function)dlsym(RTLD_NEXT, "__register_atfork");
+}
+
+static void register_handlers(void)
+{
+    static _Atomic bool registered;
+
+    if (atomic_exchange(&registered, true))
+        return;
+    /* An allocator that starts at its first use must get its fork handlers in before these. */
+    void *volatile first = malloc(1);
+    free(first);
+    real_register()(prepare_fork, resume_parent, resume_child, NULL);
+}
+
+static bool is_allocator(const void *object)
+{
+    Dl_info caller;
+    Dl_info allocator;
+
+    return dladdr(object, &caller) && dladdr((void *)malloc, &allocator) &&
+           caller.dli_fbase == allocator.dli_fbase;
+}
+
+int __register_atfork(void (*prepare)(void), void (*parent)(void), void (*child)(void), void *dso);
+
+/* Other libraries' constructors run first, and their handlers must not find the table locked. */
+EXPORT int __register_atfork(void (*prepare)(void), void (*parent)(void), void (*child)(void),
+                             void *dso)
+{
+    if (!is_allocator(__builtin_return_address(0)))
+        register_handlers();
+    return real_register()(prepare, parent, child, dso);
 }
 
 __attribute__((constructor)) static void start(void)
@@ -72,10 +115,7 @@ __attribute__((constructor)) static void start(void)
     log_remember_stderr();
     if (stream_end() == 0)
         config_capture();
-    /* An allocator that starts at its first use must get its fork handlers in before these. */
-    void *volatile first = malloc(1);
-    free(first);
-    pthread_atfork(prepare_fork, resume_parent, resume_child);
+    register_handlers();
     /* Registered this early, it runs after every handler and destructor that might use a socket. */
     on_exit(finish_at_exit, NULL);
     at_quick_exit(stream_exit);

@@ -10,6 +10,8 @@
 #include <sys/syscall.h>
 
 /* NOLINTBEGIN(bugprone-macro-parentheses): the lists bring their own */
+#define FEWEST_DESCRIPTORS 8
+
 #define CREDENTIAL_CALL(name, parameters, arguments) \
     EXPORT int name parameters                       \
     {                                                \
@@ -54,6 +56,9 @@ EXPORT int prlimit(pid_t process, enum __rlimit_resource resource, const struct 
 {
     if (process == 0 && resource == RLIMIT_NPROC && limit && limit->rlim_cur <= 1)
         stream_before_thread_ban();
+    /* The kernel refuses a poll() of more descriptors than the limit, and a sleep adds its own. */
+    if (process == 0 && resource == RLIMIT_NOFILE && limit && limit->rlim_cur < FEWEST_DESCRIPTORS)
+        stream_abandon_all();
     return REAL(prlimit)(process, resource, limit, old);
 }
 

@@ -49,6 +49,9 @@ void conn_let_go(struct conn *conn)
         return;
     if (conn->aborted)
         kernel_set_linger(fd, (struct linger){.l_onoff = 1});
+    /* At exit the descriptor stays open, and stdio or another thread may still use it. */
+    if (conn->descriptors > 0)
+        return;
     conn_move(conn, -1);
     if (!conn->fd_is_own)
         return;

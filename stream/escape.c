@@ -9,6 +9,7 @@
 #include "stream/kernel.h"
 #include "stream/process.h"
 #include "stream/rx.h"
+#include "stream/rx_take.h"
 #include "stream/stand_in.h"
 #include "stream/table.h"
 #include "stream/tx.h"
@@ -40,11 +41,16 @@ static bool await_flush(struct conn *conn, bool (*done)(const struct conn *conn)
     return conn_await(conn, done, deadline);
 }
 
-/* A socket whose input has ended can be read to its end, whatever the link has left in it. */
+/* A socket can be read to its end once its FIN is here, or waits only behind unread bytes. */
+static bool can_be_read_out(const struct rx *rx)
+{
+    return rx->fin_seen || (rx->writer_closed && rx_before_shift(rx));
+}
+
 static bool can_escape(const struct conn *conn)
 {
     return is_disengaged(conn) || (!conn->link && tx_is_flushed(&conn->tx) &&
-                                   (rx_is_plain(&conn->rx) || conn->rx.fin_seen));
+                                   (rx_is_plain(&conn->rx) || can_be_read_out(&conn->rx)));
 }
 
 static void clear_residue(struct conn *conn)
@@ -179,7 +185,7 @@ void stream_escape_inheritable_leftovers(void)
             continue;
         conn_refresh(conn, LINK_IN);
         if (conn->phase == PHASE_ENGAGED && spill_length(&conn->rx.leftover) > 0 &&
-            is_inheritable(fd) && kernel_input_ended(fd))
+            is_inheritable(fd) && kernel_input_ended(fd) && rx_available(conn) <= STAND_IN_SIZE)
             conn_escape(conn, REASON_FORK);
         conn_unlock(conn);
     }

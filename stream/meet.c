@@ -88,7 +88,7 @@ static bool confirm_peer(struct conn *conn)
 void meet_begin(struct conn *conn)
 {
     if (conn->phase != PHASE_COUNTING || conn->closed || conn->foreign || holds > 0 ||
-        (!conn->connected && !confirm_peer(conn)))
+        signals_in_handler() || (!conn->connected && !confirm_peer(conn)))
         return;
     if (!share_is_ours(conn)) {
         meet_never(conn, REASON_FORK);

@@ -23,7 +23,7 @@ static struct records {
 static void open_file(void)
 {
     struct rlimit limit;
-    void *file = MAP_FAILED;
+    void *file = NULL;
 
     records.tried = true;
     /* Growing a file past the limit would raise SIGXFSZ. */
@@ -32,8 +32,8 @@ static void open_file(void)
     records.fd = own_fd_adopt(memfd_create(RECORD_FILE_NAME, MFD_CLOEXEC | MFD_ALLOW_SEALING));
     if (records.fd >= 0 && ftruncate(records.fd, FILE_SIZE) == 0 &&
         REAL(fcntl)(records.fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW) == 0)
-        file = mmap(NULL, FILE_SIZE, PROT_READ | PROT_WRITE, MAP_SHARED, records.fd, 0);
-    if (file == MAP_FAILED) {
+        file = sys_map_sparse(FILE_SIZE, MAP_SHARED, records.fd);
+    if (!file) {
         own_fd_close(records.fd);
         return;
     }

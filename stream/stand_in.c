@@ -1,8 +1,10 @@
 #include "stream/stand_in.h"
 
+#include "base/clock.h"
 #include "base/scratch.h"
 #include "base/sys.h"
 #include "stream/close.h"
+#include "stream/escape.h"
 #include "stream/kernel.h"
 #include "stream/rx_take.h"
 #include "stream/table.h"
@@ -10,13 +12,25 @@
 #include <errno.h>
 #include <limits.h>
 
+/* The peer's kernel sends the rest as this end makes room. */
+static bool await_bytes(int fd, uint64_t deadline)
+{
+    struct pollfd entry = {.fd = fd, .events = POLLIN};
+    struct timespec left = clock_left(deadline);
+
+    REAL(syscall)(SYS_ppoll, &entry, 1, &left, NULL, 0);
+    return clock_now() < deadline;
+}
+
 /* Returns how the stream ended, as rx_take() does, or -ENOSPC. */
 static ssize_t pour(struct conn *conn, int into, char *buffer)
 {
-    for (;;) {
+    for (const uint64_t deadline = escape_deadline();;) {
         struct cursor room = cursor_of(buffer, SCRATCH_SIZE);
         const ssize_t count = rx_take(conn, &room, LINK_CONSUME);
 
+        if (count == -EAGAIN && await_bytes(conn->fd, deadline))
+            continue;
         if (count <= 0)
             return count;
 

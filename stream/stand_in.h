@@ -7,5 +7,8 @@
 
 #include "stream/conn.h"
 
+/* What fits with the usual net.core.wmem_max. */
+#define STAND_IN_SIZE ((size_t)384 * 1024)
+
 /* False if the bytes do not fit, or descriptors are short; some may have been read by then. */
 bool stand_in_install(struct conn *conn);

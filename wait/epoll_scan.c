@@ -229,7 +229,7 @@ int epoll_harvest(struct epoll_set *set, int fd, struct epoll_event *events, int
     /* Whichever kind had to make do with the rest of a full array goes first next time. */
     if (first + second == capacity || links_first)
         set->links_first = !links_first;
-    if (set->watched || set->sleepers > 0)
+    if (set->watched || set->sleepers > 0 || set->rung)
         update_bell(set);
     return transitions == set->transitions ? first + second
                                            : merge_twins(events, first, first + second);

@@ -52,10 +52,13 @@ void epoll_set_update_bell(struct epoll_set *set)
 {
     if (set->managed == 0)
         return;
-    if (set->hot.length == 0 && set->rung) {
+
+    const bool wanted = set->hot.length > 0 && (set->watched || set->sleepers > 0);
+
+    if (!wanted && set->rung) {
         sys_eventfd_clear(set->bell);
         set->rung = false;
-    } else if (set->hot.length > 0 && !set->rung && (set->watched || set->sleepers > 0)) {
+    } else if (wanted && !set->rung) {
         sys_eventfd_ring(set->bell);
         set->rung = true;
     }

@@ -34,7 +34,7 @@ struct epoll_set {
     _Atomic unsigned transitions;
     int inner;
     int bell; /* in `inner`; rung while an item is hot and somebody may be asleep */
-    bool rung;
+    _Atomic bool rung;
     _Atomic bool watched;   /* by poll() or by another set, which cannot look at hot items */
     _Atomic bool inherited; /* from the parent, and not used since */
     _Atomic bool links_first;
