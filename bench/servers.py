@@ -43,18 +43,20 @@ def redis_get(contender, clients, seconds):
     path = TMP / "redis.socket"
     place = ["-s", path] if contender == UNIX else ["-h", LOOPBACK, "-p", port]
 
-    def load(test, requests, shifted):
+    def load(test, requests, carrier=None):
         result = Load([["redis-benchmark", *place, "-t", test, "-c", clients, "-n", requests,
-                        "--csv"]], shifted, seconds)
+                        "--csv"]], carrier, seconds, local.PRELOAD if contender == SHUNT else None)
         row = find(f'^"{test.upper()}",(.*)', result.output)[1]
         return result, [float(cell.strip('"')) for cell in row.split(",")]
 
     with local.server(["redis-server", "--bind", LOOPBACK, "--port", port, "--unixsocket", path,
                        "--save", ""], lambda: local.is_listening(port) and path.exists(),
                       contender == SHUNT):
-        # redis-benchmark takes a count and no time, so a short run finds the count.
-        pace = load("set", 5000, None)[1][0] * (3 if contender == SHUNT else 1)
-        requests = max(20000 + 1000 * clients, int(pace * seconds))
+        # redis-benchmark takes a count and no time, so short runs find the count.
+        requests = 2000
+        while (pace := load("set", requests)[1][0]) * seconds > 10 * requests:
+            requests *= 4
+        requests = max(1000 * clients, int(pace * seconds))
         result, (rate, _, _, p50, _, p99, _) = load("get", requests, path_of(contender))
     return result.sample(rate, requests, p50_us=p50 * 1e3, p99_us=p99 * 1e3)
 
