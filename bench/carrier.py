@@ -5,8 +5,10 @@ import json
 from model import Failure
 
 
-def parse(text):
+def parse(text, control_port=None):
+    """Leaves out connections to `control_port`."""
     lines = [json.loads(line) for line in text.splitlines() if line.startswith("{")]
+    lines = [line for line in lines if not line["peer"].endswith(f":{control_port}")]
     if not lines:
         raise Failure("Shunt reported no connection")
     return lines

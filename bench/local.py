@@ -70,6 +70,13 @@ def busy_seconds():
     return (sum(ticks) - ticks[3] - ticks[4]) / os.sysconf("SC_CLK_TCK")
 
 
+def busy_cores():
+    """How many cores are in use while the benchmark rests."""
+    before = busy_seconds()
+    time.sleep(0.5)
+    return (busy_seconds() - before) / 0.5
+
+
 class Load:
     """One run of some clients: `outputs`, `cpu_seconds`, and what belongs in every sample.
 
@@ -86,8 +93,7 @@ class Load:
             self.output = self.outputs[0]
             self.facts = {}
             if path:
-                lines = [line for line in carrier.parse(report.read())
-                         if not line["peer"].endswith(f":{control_port}")]
+                lines = carrier.parse(report.read(), control_port)
                 share = carrier.check(lines, [path], 1 if path == "tcp" else 0.9)
                 self.facts["shifted"] = 0 if path == "tcp" else share
 

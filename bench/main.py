@@ -98,13 +98,16 @@ def measure_section(name, run, peer):
     section = {"title": SECTIONS[name].__doc__, "machine": machine(), "rounds": run.rounds,
                "seconds": run.seconds, "emulated": name in TWO_HOSTS and not peer, "works": []}
     progress(f"{name}: {section['title']}" + (" (emulated)" if section["emulated"] else ""))
+    other_work = local.busy_cores()
     try:
         with contextlib.closing(SECTIONS[name](run)) as works:
             for work in works:
                 section["works"].append(measure(work, run.rounds))
     except Failure as failure:
         section["error"] = str(failure)
-    progress(f"  took {time.monotonic() - start:.0f} s")
+    section["disturbed"] = max(other_work, local.busy_cores()) > 0.5
+    progress(f"  took {time.monotonic() - start:.0f} s"
+             + ("; other programs were keeping the machine busy" if section["disturbed"] else ""))
     return section
 
 

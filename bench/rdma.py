@@ -85,7 +85,7 @@ def run_netperf(pair, contender, arguments, seconds, variables="", reported=Fals
 
 def check_link(output, paths):
     """Returns the data connection's bytes before the shift, and the share that went by the link."""
-    line = max(carrier.parse(output), key=lambda each: sum(each["sent"].values()))
+    line = carrier.parse(output, PORTS[SHUNT])[0]
     linked = {**line, "sent": {**line["sent"], "tcp": 0}, "received": {**line["received"], "tcp": 0}}
     carrier.check([linked], paths, 0.7)
     return carrier.bytes_by([line], "tcp"), carrier.check([line], ("bcopy", "zcopy"), 0)
@@ -161,11 +161,11 @@ def crossover(run):
     """Copying against zero copy, by the size of a write"""
     pair = run.pair()
     with netservers(pair, SHUNT):
-        for size in (64 << 10, 256 << 10, MIB, 4 * MIB):
+        for size in (16 << 10, 64 << 10, 256 << 10, MIB):
             stream = partial(netperf, pair, SHUNT, "TCP_STREAM", size, run.seconds)
             yield Work(f"TCP_STREAM, {size_text(size)}", MBIT,
                        {BCOPY: partial(stream, ["bcopy"], "SHUNT_ZCOPY_THRESHOLD=0"),
-                        ZCOPY: partial(stream, ["zcopy"], f"SHUNT_ZCOPY_THRESHOLD={size}")},
+                        ZCOPY: partial(stream, ["zcopy"], "SHUNT_ZCOPY_THRESHOLD=8K")},
                        cpu_per="B", size=size, rounds=max(2, run.rounds // 2))
 
 

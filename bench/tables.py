@@ -117,8 +117,9 @@ def method(sections):
     """One line for each combination of machine and settings, with the sections that used it."""
     groups = {}
     for name, section in sections.items():
-        key = (f"{section['machine']}; up to {section['rounds']} rounds of "
-               f"{section['seconds']:g} s")
+        key = f"{section['machine']}; rounds: up to {section['rounds']}, of {section['seconds']:g} s"
+        if section["disturbed"] and name != "counts":
+            key += "; **while other programs kept the machine busy**"
         groups.setdefault(key, []).append(name)
     if len(groups) == 1:
         return f"Measured on {next(iter(groups))}."
