@@ -158,3 +158,23 @@ CASE(handler_jumps_out_of_a_large_write, SIGNALS)
     while (MUST(read_once(p.far, MIB)) > 0)
         continue;
 }
+
+static void keep_both_ends_busy(int number)
+{
+    for (int i = 0; i < 100; i++)
+        exchange(in_handler);
+    count_signal(number);
+}
+
+/* A meeting starts a thread, and the handler may have interrupted malloc(). */
+CASE(no_meeting_starts_inside_a_handler, SIGNALS)
+{
+    const struct pair p = in_handler = cold_pair();
+
+    handle(SIGUSR1, keep_both_ends_busy, 0);
+    MUST(raise(SIGUSR1));
+    EQUAL(handled, 1);
+    nap_ms(QUIET_MS);
+    CHECK(!on_link() || record_of(p.near).reason == REASON_SHORT);
+    warm_up(p);
+}

@@ -131,15 +131,8 @@ CASE_WITH(close_at_each_stage_of_the_shift, 0, "SHUNT_SHIFT_AFTER=0")
     bool shifted = false;
 
     for (int rounds = 0; !shifted; rounds += 1 + rounds / 3) {
-        const struct pair p = cold_pair();
+        const struct pair p = pair_after(rounds, &shifted);
 
-        trying("%d rounds", rounds);
-        for (int i = 0; i < rounds && !shifted; i++) {
-            exchange(p);
-            nap_ms(i / 8);
-            shifted = has_shifted(p.near) && has_shifted(p.far);
-        }
-        p.near->settled = p.far->settled = true;
         put(p.near, 1000);
         close_end(p.near);
         get_eof(p.far);

@@ -16,11 +16,11 @@ static void make_spinning_pay(struct pair p)
     join_call(peer);
 }
 
-static void interrupt_readers(size_t stride)
+static void signal_readers(int flags, size_t stride)
 {
     const struct pair p = warm_pair();
 
-    handle(SIGUSR1, count_signal, 0);
+    handle(SIGUSR1, count_signal, flags);
     EACH (reader, readers) {
         if ((reader - readers) % stride)
             continue;
@@ -29,26 +29,13 @@ static void interrupt_readers(size_t stride)
         struct call *call = blocked_call(read_by, p.near, reader - readers);
 
         interrupt(call);
-        FAILS(join_call(call), EINTR);
-    }
-}
-
-static void restart_readers(size_t stride)
-{
-    const struct pair p = warm_pair();
-
-    handle(SIGUSR1, count_signal, SA_RESTART);
-    EACH (reader, readers) {
-        if ((reader - readers) % stride)
-            continue;
-        make_spinning_pay(p);
-
-        struct call *call = blocked_call(read_by, p.near, reader - readers);
-
-        interrupt(call);
-        await_blocked(call);
-        put(p.far, 1);
-        EQUAL(join_call(call), 1);
+        if (flags & SA_RESTART) {
+            await_blocked(call);
+            put(p.far, 1);
+            EQUAL(join_call(call), 1);
+        } else {
+            FAILS(join_call(call), EINTR);
+        }
     }
 }
 
@@ -71,12 +58,12 @@ static void interrupt_waiters(size_t stride)
 
 CASE(every_reader_is_interrupted, SIGNALS)
 {
-    interrupt_readers(1);
+    signal_readers(0, 1);
 }
 
 CASE(every_reader_restarts, SIGNALS)
 {
-    restart_readers(1);
+    signal_readers(SA_RESTART, 1);
 }
 
 CASE(no_waiter_restarts, SIGNALS)
@@ -86,12 +73,12 @@ CASE(no_waiter_restarts, SIGNALS)
 
 CASE_WITH(spinning_reader_is_interrupted, SIGNALS, LONG_SPIN)
 {
-    interrupt_readers(9);
+    signal_readers(0, 9);
 }
 
 CASE_WITH(spinning_reader_restarts, SIGNALS, LONG_SPIN)
 {
-    restart_readers(9);
+    signal_readers(SA_RESTART, 9);
 }
 
 CASE_WITH(spinning_waiter_is_interrupted, SIGNALS, LONG_SPIN)

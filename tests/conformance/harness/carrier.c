@@ -72,6 +72,20 @@ void warm_up(struct pair pair)
     end_warm_up(pair.far);
 }
 
+struct pair pair_after(int rounds, bool *shifted)
+{
+    const struct pair pair = cold_pair();
+
+    trying("%d rounds", rounds);
+    for (int i = 0; i < rounds && !*shifted; i++) {
+        exchange(pair);
+        nap_ms(i / 8);
+        *shifted = has_shifted(pair.near) && has_shifted(pair.far);
+    }
+    pair.near->settled = pair.far->settled = true;
+    return pair;
+}
+
 /* The follower reads `warm` between a round's two messages, while the leader cannot change it. */
 void warm_up_leading(struct end *end, size_t unused)
 {

@@ -56,6 +56,9 @@ void warm_up(struct pair pair);
 void warm_up_leading(struct end *end, size_t unused); /* for ends in two threads or processes */
 void warm_up_following(struct end *end, size_t unused);
 
+/* A new pair that is as far towards its link as so many rounds bring it. It counts as settled. */
+struct pair pair_after(int rounds, bool *shifted);
+
 /* The link has taken every byte since the warm-up, and there has been no hand-back. */
 void expect_link(struct end *end, size_t unused);
 
