@@ -128,15 +128,8 @@ void doomed_rules_find(struct configuration *configuration)
 {
     for (size_t i = 0; i < configuration->rule_count; i++) {
         const struct rule *rule = &configuration->rules[i];
-        const unsigned carrier = rule->use == USE_RDMA ? ALLOW_RDMA : ALLOW_SHM;
 
-        if (!rule->roles || (rule->use != USE_RDMA && rule->use != USE_SHM))
-            continue;
-        if (!(configuration->settings.carriers & carrier))
-            configuration_problem(configuration, rule->place,
-                                  "this rule forces %s, which the carriers setting forbids",
-                                  use_name(rule->use));
-        else if (rule->use == USE_RDMA && is_loopback(&rule->network))
+        if (rule->roles && rule->use == USE_RDMA && is_loopback(&rule->network))
             configuration_problem(configuration, rule->place,
                                   "this rule forces rdma, which never serves a loopback address");
     }

@@ -128,7 +128,7 @@ static void test_carrier(const struct settings *in_force, enum carrier carrier,
     if (in_force->carriers & (carrier == CARRIER_SHM ? ALLOW_SHM : ALLOW_RDMA))
         self_test(address, carrier, in_force);
     else
-        finding_print(FINDING_NOTE, "add it to carriers", "the carriers setting forbids %s",
+        finding_print(FINDING_NOTE, "add it to carriers", "the carriers setting leaves %s out",
                       words_carrier(carrier));
 }
 

@@ -26,9 +26,9 @@
     X(stall_timeout_ms, STALL_TIMEOUT_MS, MILLISECONDS, 5000, 1, HOUR_MS, \
       "how long one direction may stay full before the connection goes back to TCP") \
     X(max_meetings, MAX_MEETINGS, COUNT, 256, 1, 65536, \
-      "the links that one process may be making at a time") \
+      "the links that one process may be making at a time as a client") \
     X(carriers, CARRIERS, CARRIERS, ALLOW_SHM | ALLOW_RDMA, 0, 0, \
-      "the links that may be used: shm, rdma, both or none") \
+      "the links that an auto connection may use: shm, rdma, both or none") \
     X(log, LOG, LOG, NULL, 0, 0, \
       "where Shunt says what it does: stderr, syslog, a file or none") \
     X(report, REPORT, FILE, NULL, 0, 0, \
