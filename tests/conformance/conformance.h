@@ -22,3 +22,10 @@
 
 /* Above those that a case opens, and below those that Shunt keeps for itself. */
 #define UNUSED_FD 90
+
+/*
+ * One that Shunt does not know to be harmless, and that does nothing to TCP. SO_TIMESTAMP would not
+ * do: it makes the kernel patch its own code, which can crash an emulated guest with two
+ * processors.
+ */
+#define UNKNOWN_OPTION SO_RXQ_OVFL

@@ -135,7 +135,7 @@ CASE(one_shot_stays_spent_through_shift_and_hand_back, 0)
     CHECK(is_quiet(set));
     MUST(control(set, EPOLL_CTL_MOD, p.near->fd, EPOLLOUT | EPOLLONESHOT));
     EQUAL(next_events(set, p.near), EPOLLOUT);
-    set_option(p.near->fd, SOL_SOCKET, SO_TIMESTAMP, 1);
+    set_option(p.near->fd, SOL_SOCKET, UNKNOWN_OPTION, 1);
     expect_hand_back(p.near, REASON_ESCAPE);
     exchange(p);
     CHECK(is_quiet(set));
@@ -251,7 +251,7 @@ CASE(registration_outlives_a_hand_back, 0)
     const int room = set_with(p.near->fd, EPOLLOUT);
 
     deliver(p.far, 100);
-    set_option(p.far->fd, SOL_SOCKET, SO_TIMESTAMP, 1);
+    set_option(p.far->fd, SOL_SOCKET, UNKNOWN_OPTION, 1);
     expect_hand_back(p.near, REASON_ESCAPE);
     EQUAL(next_events(level, p.near), EPOLLIN);
     EQUAL(next_events(edge, p.near), EPOLLIN);

@@ -258,7 +258,7 @@ CASE(before_the_shift, 0)
 {
     const struct pair p = cold_pair();
 
-    set_option(p.near->fd, SOL_SOCKET, SO_TIMESTAMP, 1);
+    set_option(p.near->fd, SOL_SOCKET, UNKNOWN_OPTION, 1);
     for (int i = 0; i < 100; i++) {
         exchange(p);
         nap_ms(1);
@@ -293,7 +293,7 @@ CASE(under_a_blocked_reader_and_writer, THREADS)
     struct call *writer = start_call(write_once, p.near, FLOOD);
 
     get(p.far, MIB);
-    set_option(p.near->fd, SOL_SOCKET, SO_TIMESTAMP, 1);
+    set_option(p.near->fd, SOL_SOCKET, UNKNOWN_OPTION, 1);
     put(p.far, 1);
     EQUAL(join_call(reader), 1);
     get(p.far, FLOOD - MIB);
@@ -309,7 +309,7 @@ CASE(under_a_large_read, THREADS)
     const uint64_t start = p.near->received;
 
     AWAIT(p.near->received > start + MIB);
-    set_option(p.near->fd, SOL_SOCKET, SO_TIMESTAMP, 1);
+    set_option(p.near->fd, SOL_SOCKET, UNKNOWN_OPTION, 1);
     join_call(reader);
     EQUAL(join_call(writer), FLOOD);
     expect_whole(p);

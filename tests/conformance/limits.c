@@ -139,7 +139,7 @@ CASE_WITH(pending_meetings_are_bounded, SHUNT_ONLY,
         pairs[i] = cold_pair();
         if (record_of(pairs[i].near).accepted)
             pairs[i] = (struct pair){pairs[i].far, pairs[i].near};
-        set_option(pairs[i].far->fd, SOL_SOCKET, SO_TIMESTAMP, 1);
+        set_option(pairs[i].far->fd, SOL_SOCKET, UNKNOWN_OPTION, 1);
     }
 
     const int before = open_descriptors();
@@ -185,7 +185,7 @@ CASE(link_needs_no_more_descriptors, PROCESSES | LIMITS)
 
 STEP(escape)
 {
-    set_option(end->fd, SOL_SOCKET, SO_TIMESTAMP, 1);
+    set_option(end->fd, SOL_SOCKET, UNKNOWN_OPTION, 1);
 }
 
 CASE(hand_back_needs_no_more_descriptors, PROCESSES | LIMITS)

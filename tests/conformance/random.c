@@ -8,15 +8,15 @@
 #define OPEN_STEPS 120 /* before any call that ends a direction */
 #define ALL_STEPS 160
 
-#define COMPARED_CALLS(X)                                                                        \
-    X(send)                                                                                      \
-    X(recv)                                                                                      \
-    X(poll)                                                                                      \
-    X(ioctl)                                                                                     \
-    X(shutdown)                                                                                  \
-    X(close)                                                                                     \
-    X(getsockopt) X(setsockopt) X(epoll_create1) X(epoll_ctl) X(epoll_wait) X(socket) X(connect) \
-        X(accept4)
+#define COMPARED_CALLS(X) \
+    X(send)               \
+    X(recv)               \
+    X(poll)               \
+    X(ioctl)              \
+    X(shutdown)           \
+    X(close)              \
+    X(getsockopt)         \
+    X(setsockopt) X(epoll_create1) X(epoll_ctl) X(epoll_wait) X(socket) X(connect) X(accept4)
 
 struct side {
 #define X(name) __typeof__(name) *(name);

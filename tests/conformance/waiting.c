@@ -117,7 +117,7 @@ CASE(all_waiters_wake_after_a_hand_back, THREADS)
     const struct pair p = warm_pair();
     const struct crowd crowd = block_every_waiter(await_input_by, p.near);
 
-    set_option(p.far->fd, SOL_SOCKET, SO_TIMESTAMP, 1);
+    set_option(p.far->fd, SOL_SOCKET, UNKNOWN_OPTION, 1);
     expect_hand_back(p.near, REASON_ESCAPE);
     put(p.far, 1);
     expect_all_woken(&crowd);

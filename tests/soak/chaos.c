@@ -101,7 +101,7 @@ static void do_deed(struct end *end, enum deed deed)
     if (deed == EXEC_WITH_SHUNT || deed == EXEC_WITHOUT_SHUNT)
         exec_self(end, 0);
     if (deed == SET_AN_UNKNOWN_OPTION)
-        set_option(end->fd, SOL_SOCKET, SO_TIMESTAMP, 1);
+        set_option(end->fd, SOL_SOCKET, UNKNOWN_OPTION, 1);
 }
 
 STEP(run_leg)

@@ -90,7 +90,7 @@ static void one_life(struct pair p, int listener, const union endpoint *address,
     if (serial % 4 == 1)
         shut(p.far, SHUT_WR);
     if (serial % 8 == 2)
-        set_option(p.near->fd, SOL_SOCKET, SO_TIMESTAMP, 1);
+        set_option(p.near->fd, SOL_SOCKET, UNKNOWN_OPTION, 1);
     close_end(p.far);
     get_eof(p.near);
     close_end(p.near);
