@@ -62,8 +62,8 @@ void conn_on_peer_reset(struct conn *conn)
     const bool is_muddled = rx->proof_at != NOWHERE || rx->skip > 0 ||
                             (rx->state < RX_BACK && rx->tcp_end != NOWHERE &&
                              rx->tcp_read + kernel_unread(conn->fd) > rx->tcp_end);
-    const bool may_be_short =
-        rx->tcp_end != NOWHERE && rx->state < RX_BACK && !(conn->link && conn->link->local);
+    const bool may_be_short = rx->tcp_end != NOWHERE && rx->state < RX_BACK && !rx->writer_shut &&
+                              !rx->writer_closed && !(conn->link && conn->link->local);
     const int error =
         is_muddled || may_be_short ? kernel_get_int(conn->fd, SOL_SOCKET, SO_ERROR) : 0;
 
