@@ -35,6 +35,7 @@ lab_start_guests() {
     images=$("$ROOT/tests/lab/prepare") || fail "the guests' kernel could not be prepared"
     lab_make_folder
     printf '%s\n' "$ROOT" "$BUILD" "$TEST_CACHE" "$TMP" >"$lab_folder/folders"
+    lab_pack_libraries
     if ((count == 1)); then
         lab_boot 1 2 "$images" hubport,hubid=0
     else
@@ -81,6 +82,25 @@ as_root() {
 lab_make_folder() {
     mkdir -p "$lab_folder" "$BUILD" "$TEST_CACHE"
     chown "$lab_user" "$TMP"
+}
+
+# Each use of a shared file is a round trip to QEMU, which would be most of a meeting's time.
+lab_pack_libraries() {
+    local lib=/usr/lib/$HOSTTYPE-linux-gnu
+    tar -cf "$lab_folder/copies.tar" --ignore-failed-read /etc/{ld.so.cache,libibverbs.d} \
+        "$lib"/{libibverbs,{ld-linux-x86-64,libc,libibverbs,librdmacm,libnl-3,libnl-route-3}.so.*} \
+        2>/dev/null
+}
+
+# lab_cpu_ticks: the processor time that the guests have had, and that the whole machine has given
+# to work of ordinary priority.
+lab_cpu_ticks() {
+    local pid ticks=0 user system interrupts soft_interrupts
+    for pid in "${lab_guests[@]}"; do
+        ticks=$((ticks + $(process_field "$pid" 14) + $(process_field "$pid" 15)))
+    done
+    read -r _ user _ system _ _ interrupts soft_interrupts _ </proc/stat
+    echo "$ticks $((user + system + interrupts + soft_interrupts))"
 }
 
 # lab_boot N CPUS IMAGES NETDEV. cx16 is off because under QEMU 7.2 a busy guest kernel has crashed
