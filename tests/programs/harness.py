@@ -145,7 +145,7 @@ class Trial:
 
     def finish(self, process, feed=None):
         """Waits for a program, which must succeed, and gives what it printed into a pipe."""
-        output, _ = process.communicate(feed, timeout=self.site.patience)
+        output, _ = process.communicate(feed)
         check_equal(f"the status of {process.args[0]}", process.returncode, 0)
         return output
 
@@ -244,7 +244,7 @@ class Trial:
 
     @contextlib.contextmanager
     def watchdog(self):
-        """Ends the waits that have no limit of their own, such as a read from a pipe."""
+        """Ends the waits that have no limit of their own, for a process or on a pipe."""
 
         def expire(*_):
             raise Failure("the case hung")

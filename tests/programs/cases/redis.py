@@ -60,10 +60,20 @@ def redis(trial):
 
 @case()
 def redis_io_threads(trial):
+    """These threads spin, so on a busy machine no fixed number of requests would do."""
     server = Redis(trial, "server", "--io-threads", 2, "--io-threads-do-reads", "yes")
-    requests = requests_for(trial) // 2
-    server.finish_counting(server.start_counting(requests), requests)
-    trial.expect("server", CLIENTS, 4 * KIB)
+    benchmark = server.start_counting(1_000_000_000)
+    end = time.monotonic() + trial.seconds
+
+    def has_done_enough():
+        check(benchmark.poll() is None, "the benchmark failed")
+        return time.monotonic() >= end and int(server.ask("get", "counter") or 0) >= 3000
+
+    trial.wait_until("the counter has grown", has_done_enough)
+    check_equal("clients dismissed", server.ask("client", "kill", "type", "normal"), str(CLIENTS))
+    check_equal("errors in answer", server.info("total_error_replies"), "0")
+    check(int(server.info("io_threaded_reads_processed")) > 0, "the threads read nothing")
+    trial.expect("server", CLIENTS, 16 * KIB)
 
 
 @case()
