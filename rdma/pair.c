@@ -96,9 +96,10 @@ enum reason pair_open(struct pair *pair, const struct cm_id *cm, unsigned receiv
     /* Unsignalled requests complete too when the pair breaks. */
     pair->cq = rdma.ibv_create_cq(context, (int)(PAIR_SEND_SLOTS + receives), &pair->user,
                                   pair->channel, 0);
-    if (!pair->cq || !create_queue_pair(pair, receives) || !move_to(pair, cm, IBV_QPS_INIT, 0))
+    if (!pair->cq || !create_queue_pair(pair, receives))
         return REASON_RESOURCES;
-    return REASON_NONE;
+    /* An id whose caller has given up has no attributes left to give. */
+    return move_to(pair, cm, IBV_QPS_INIT, 0) ? REASON_NONE : REASON_NO_PEER;
 }
 
 /* The first step is repeated because the handshake may have changed the partition key. */

@@ -98,7 +98,8 @@ static void accept_call(struct listener *listener, const struct cm_event *event,
 
     if (!session) {
         refuse(call.id, reason);
-        finish(listener, NULL, reason);
+        if (reason != REASON_NO_PEER)
+            finish(listener, NULL, reason);
         return;
     }
 

@@ -207,7 +207,7 @@ struct session *session_create(const struct cm_id *cm, bool calls, enum reason *
     *reason = pair_open(&session->pair, cm, INBOX_BUFFERS);
     if (*reason == REASON_NONE)
         *reason = allocate(session);
-    else if (session->pair.pd)
+    else if (*reason == REASON_RESOURCES && session->pair.pd)
         *reason = explain_lack_of_queues(session);
     if (*reason == REASON_NONE)
         *reason = calls ? try_pinning(session) : session_pin(session);

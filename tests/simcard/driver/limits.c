@@ -11,8 +11,7 @@ static bool has_given_up(struct connection *connection, enum reason lack)
     for (struct end *end = connection->ends; end < connection->ends + SIDES; end++) {
         const enum reason reason = end_record(end).reason;
 
-        /* A card that pins its queues gives ENOMEM for either lack. */
-        if (reason == lack || (reason == REASON_RESOURCES && trial.card.pins_queues))
+        if (reason == lack)
             return true;
         /* The other end may have run out only once it had been answered. */
         EXPECT(reason == REASON_NONE || reason == REASON_SHORT || reason == REASON_NO_PEER ||
