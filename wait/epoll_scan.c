@@ -235,6 +235,7 @@ int epoll_harvest(struct epoll_set *set, int fd, struct epoll_event *events, int
                                            : merge_twins(events, first, first + second);
 }
 
+/* NOLINTNEXTLINE(misc-no-recursion): DEEPEST_NESTING bounds it */
 static void settle(struct epoll_set *set, int depth, bool with_own_items)
 {
     for (size_t i = 0; depth < DEEPEST_NESTING && i < set->nested_count; i++)

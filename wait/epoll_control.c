@@ -1,0 +1,165 @@
+/* epoll_ctl(), with the kernel's answers. */
+#include "base/sys.h"
+#include "stream/engine.h"
+#include "stream/escape.h"
+#include "stream/process.h"
+#include "stream/table.h"
+#include "wait/epoll_item.h"
+
+#define EXCLUSIVE_ALLOWS \
+    (EPOLLIN | EPOLLOUT | EPOLLERR | EPOLLHUP | EPOLLWAKEUP | EPOLLET | EPOLLEXCLUSIVE)
+
+static struct epoll_item *find(const struct conn *conn, const struct epoll_set *set, int fd)
+{
+    LIST_EACH (node, &conn->watchers) {
+        struct epoll_item *item = epoll_item_of(node);
+
+        if (item && item->set == set && item->fd == fd && !item->fd_closed)
+            return item;
+    }
+    return NULL;
+}
+
+static int result_of(int result)
+{
+    return result < 0 ? -errno : 0;
+}
+
+/* Returns 0, a negative errno, or -ERESTART if the connection has been given to the kernel. */
+static int add(struct conn *conn, struct epoll_set *set, int fd, struct epoll_event *event)
+{
+    struct epoll_item *item = set ? epoll_item_make(conn, set, fd, event) : NULL;
+    int result = -ERESTART;
+
+    if (item && conn->phase != PHASE_ENGAGED)
+        result = result_of(epoll_item_tell_kernel(item, EPOLL_CTL_ADD));
+    else if (item && (event->events & EPOLLEXCLUSIVE) && (event->events & ~EXCLUSIVE_ALLOWS))
+        result = -EINVAL;
+    else if (item && epoll_item_manage(item))
+        result = 0;
+    if (item && result != 0)
+        epoll_item_free(item);
+    if (result == -ERESTART)
+        conn_escape(conn, set ? REASON_RESOURCES : REASON_ESCAPE);
+    return result;
+}
+
+static int modify(struct epoll_item *item, struct epoll_event *event)
+{
+    struct conn *conn = item->conn;
+
+    if ((event->events | item->event.events) & EPOLLEXCLUSIVE)
+        return -EINVAL;
+    if (conn->phase == PHASE_ENGAGED && !item->managed && !item->holds_writer &&
+        !epoll_item_manage(item)) {
+        conn_escape(conn, REASON_RESOURCES);
+        return -ERESTART;
+    }
+    item->event = *event;
+    item->disabled = false;
+    item->is_fresh = true;
+    if (!item->managed)
+        return result_of(epoll_item_tell_kernel(item, EPOLL_CTL_MOD));
+    if (conn->phase == PHASE_ENGAGED)
+        item->watcher.notice(&item->watcher, CHANGE_WAKE, -1);
+    else
+        epoll_item_give_to_kernel(item);
+    return 0;
+}
+
+/* Event loops delete and add a socket around each request; neither should cost a system call. */
+static bool may_lie_dormant(const struct epoll_item *item)
+{
+    return item->managed && item->conn->steady && !(item->event.events & EPOLLEXCLUSIVE);
+}
+
+static int control(struct conn *conn, struct epoll_set *set, int operation, int fd,
+                   struct epoll_event *event)
+{
+    struct epoll_item *item = find(conn, set, fd);
+    int result = -ERESTART;
+
+    if (item && item->dormant && operation == EPOLL_CTL_ADD && may_lie_dormant(item) &&
+        !(event->events & EPOLLEXCLUSIVE)) {
+        item->dormant = false;
+        return modify(item, event);
+    }
+    if (item && item->dormant) {
+        epoll_item_free(item);
+        item = NULL;
+    }
+    if (operation == EPOLL_CTL_DEL && item && may_lie_dormant(item)) {
+        item->dormant = item->disabled = true;
+        return 0;
+    }
+    if (operation == EPOLL_CTL_ADD && item && item->managed)
+        return -EEXIST;
+    if (operation == EPOLL_CTL_ADD && !item && conn->phase != PHASE_PLAIN)
+        return add(conn, set, fd, event);
+    if (operation == EPOLL_CTL_MOD && item)
+        result = modify(item, event);
+    if (operation == EPOLL_CTL_DEL && item) {
+        result = item->managed ? 0 : result_of(epoll_item_tell_kernel(item, EPOLL_CTL_DEL));
+        epoll_item_free(item);
+    }
+    if (result != -ERESTART && !conn->steady)
+        conn_advance(conn);
+    return result;
+}
+
+static void nest(struct epoll_set *outer, struct epoll_set *inner)
+{
+    lock_take(&inner->lock);
+    inner->watched = true;
+    epoll_set_update_bell(inner);
+    lock_release(&inner->lock);
+    if (!outer)
+        return;
+    /* A set past the limit, or one that has left, costs no more than a needless wake-up. */
+    lock_take(&outer->lock);
+    size_t index = 0;
+    while (index < outer->nested_count && outer->nested[index] != inner)
+        index++;
+    if (index == outer->nested_count && index < MOST_NESTED_SETS) {
+        outer->nested[index] = inner;
+        outer->nested_count++;
+    }
+    lock_release(&outer->lock);
+}
+
+/* For a descriptor that the library did not see made. */
+static bool is_epoll_set(int fd)
+{
+    const int saved_errno = errno;
+    const int probe = REAL(epoll_create1)(EPOLL_CLOEXEC);
+    const bool is_set =
+        probe < 0 || (REAL(epoll_ctl)(fd, EPOLL_CTL_DEL, probe, NULL) != 0 && errno == ENOENT);
+
+    if (probe >= 0)
+        sys_close(probe);
+    errno = saved_errno;
+    return is_set;
+}
+
+int epoll_control(int set_fd, int operation, int fd, struct epoll_event *event)
+{
+    struct epoll_set *set = epoll_set_of(set_fd);
+    struct epoll_set *nested = operation == EPOLL_CTL_ADD ? epoll_set_of(fd) : NULL;
+
+    if ((!stream_tracks(fd) && !nested) || (!event && operation != EPOLL_CTL_DEL) ||
+        (!set && !is_epoll_set(set_fd)))
+        return REAL(epoll_ctl)(set_fd, operation, fd, event);
+
+    const int saved_errno = stream_enter();
+    struct conn *conn = table_use(fd, REASON_FORK);
+    int result = conn ? control(conn, set, operation, fd, event) : -ERESTART;
+
+    if (conn)
+        conn_unlock(conn);
+    if (result == -ERESTART)
+        result = result_of(REAL(epoll_ctl)(set_fd, operation, fd, event));
+    if (nested && result == 0)
+        nest(set, nested);
+    stream_leave(result < 0 ? -result : saved_errno);
+    return result < 0 ? -1 : 0;
+}
