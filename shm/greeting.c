@@ -2,6 +2,7 @@
 
 #include "base/own_fd.h"
 #include "base/real.h"
+#include "shm/doorbell.h"
 #include "shm/layout.h"
 
 #include <errno.h>
@@ -55,7 +56,18 @@ static int attached_file(const struct msghdr *message)
     if (header && header->cmsg_level == SOL_SOCKET && header->cmsg_type == SCM_RIGHTS &&
         header->cmsg_len == CMSG_LEN(sizeof file))
         memcpy(&file, CMSG_DATA(header), sizeof file);
-    return own_fd_adopt(file);
+    return file;
+}
+
+/* Only a file in memory is sure to close at once. Returns it as one of the library's, or -1. */
+static int adopt_if_in_memory(int file, bool *unwanted)
+{
+    *unwanted = file >= 0 && REAL(fcntl)(file, F_GET_SEALS) < 0;
+    if (!*unwanted)
+        return own_fd_adopt(file);
+    own_fd_guard(file);
+    shm_close_apart(file);
+    return -1;
 }
 
 /* A greeting is sent in one piece, and a Unix socket does not split one so small. */
@@ -81,20 +93,26 @@ enum shm_hearing shm_greeting_receive(int fd, struct shm_greeting *greeting, int
     union attachment attachment;
     struct iovec piece = {greeting, sizeof *greeting};
 
-    /* With room for just one descriptor, the kernel drops any others. */
+    /* A peek leaves every file with the socket: see shm/doorbell.h. */
     struct msghdr message = {.msg_iov = &piece,
                              .msg_iovlen = 1,
                              .msg_control = &attachment,
                              .msg_controllen = CMSG_LEN(sizeof *file)};
-    const ssize_t length = REAL(recvmsg)(fd, &message, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
+    const ssize_t length = REAL(recvmsg)(fd, &message, MSG_DONTWAIT | MSG_PEEK | MSG_CMSG_CLOEXEC);
 
     *file = -1;
     if (length < 0)
         return errno == EAGAIN ? SHM_HEARD_NOTHING_YET : SHM_HEARD_NONSENSE;
 
-    const int attached = attached_file(&message);
-    const enum shm_hearing hearing = judge(greeting, (size_t)length);
+    bool unwanted;
+    const int attached = adopt_if_in_memory(attached_file(&message), &unwanted);
+    const bool cut_short = message.msg_flags & MSG_CTRUNC;
+    const enum shm_hearing hearing = unwanted || (cut_short && attached >= 0)
+                                         ? SHM_HEARD_NONSENSE
+                                         : judge(greeting, (size_t)length);
 
+    if (!unwanted && !cut_short)
+        REAL(recv)(fd, &(struct shm_greeting){0}, (size_t)length, MSG_DONTWAIT);
     if (hearing == SHM_HEARD_GREETING)
         *file = attached;
     else

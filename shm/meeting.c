@@ -7,6 +7,7 @@
 #include "base/real.h"
 #include "config/config.h"
 #include "link/service.h"
+#include "shm/doorbell.h"
 #include "shm/greeting.h"
 #include "shm/owner.h"
 #include "shm/ring_link.h"
@@ -56,17 +57,31 @@ static void drop_partner(struct meeting *meeting)
 {
     if (meeting->partner >= 0)
         service_unwatch(meeting->partner);
-    own_fd_close(meeting->partner);
+    shm_doorbell_close(meeting->partner);
     meeting->partner = -1;
     shm_region_unmap(&meeting->region);
+}
+
+/* Callers who wait in the backlog may have sent files: see shm/doorbell.h. */
+static void close_door(int door)
+{
+    service_unwatch(door);
+    REAL(shutdown)(door, SHUT_RDWR);
+    for (int fd; (fd = REAL(accept4)(door, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC)) >= 0;) {
+        own_fd_guard(fd);
+        shm_doorbell_prepare(fd);
+        shm_doorbell_close(fd);
+    }
+    own_fd_close(door);
 }
 
 static void dissolve(struct meeting *meeting)
 {
     drop_partner(meeting);
     if (meeting->listening)
-        service_unwatch(meeting->door);
-    own_fd_close(meeting->door);
+        close_door(meeting->door);
+    else
+        own_fd_close(meeting->door);
     service_retire(&meeting->task);
     list_remove(&meetings, &meeting->node);
     meeting->request->state = NULL;
@@ -105,9 +120,10 @@ static bool admit(struct meeting *meeting, int fd)
 {
     const enum reason reason = check_partner(meeting, fd);
 
+    shm_doorbell_prepare(fd);
     if (reason) {
         meeting->excuse = reason;
-        own_fd_close(fd);
+        shm_doorbell_close(fd);
         return false;
     }
     drop_partner(meeting);
@@ -191,7 +207,7 @@ static void hear_partner(struct meeting *meeting)
         meeting->failure = (enum reason)greeting.refusal;
     else if (meeting->request->listens)
         accept_pages(meeting, (uint32_t)greeting.window, file);
-    else if (greeting.window <= own_window())
+    else if (greeting.window <= own_window() && file < 0)
         make_link(meeting, (uint32_t)greeting.window, SHM_CALLER);
     else
         meeting->failure = REASON_PROTOCOL;

@@ -4,11 +4,13 @@
 #include "base/real.h"
 #include "shm/shm.h"
 
+#include <errno.h>
 #include <linux/inet_diag.h>
 #include <linux/netlink.h>
 #include <linux/sock_diag.h>
 #include <netinet/tcp.h>
 #include <string.h>
+#include <sys/mman.h>
 
 #define DEFAULT_OVERFLOW_USER 65534
 
@@ -137,6 +139,20 @@ static bool read_number(const char *path, int column, unsigned long *number)
     return length > 0;
 }
 
+/* For a chroot. The kernel refuses an owner that has no number here before it checks any right. */
+static bool highest_user_is_mapped(void)
+{
+    const int fd = memfd_create("shunt-probe", MFD_CLOEXEC);
+
+    if (fd < 0)
+        return false;
+
+    const bool mapped = fchown(fd, UINT32_MAX - 1, (gid_t)-1) == 0 || errno == EPERM;
+
+    REAL(close)(fd);
+    return mapped;
+}
+
 static void learn_users(void)
 {
     unsigned long overflow = 0;
@@ -145,7 +161,7 @@ static void learn_users(void)
 
     users.known = read_number("/proc/self/uid_map", 2, &mapped) && have_overflow;
     users.overflow = have_overflow ? (uid_t)overflow : DEFAULT_OVERFLOW_USER;
-    users.all_mapped = mapped == UINT32_MAX;
+    users.all_mapped = users.known ? mapped == UINT32_MAX : highest_user_is_mapped();
 }
 
 bool shm_owner_is_one_user(uid_t user)

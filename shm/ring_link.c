@@ -60,9 +60,9 @@ static bool shm_drain(struct link *link)
 {
     const enum shm_doorbell heard = shm_doorbell_drain(link->fd);
 
-    if (heard == SHM_DOORBELL_HUNG_UP) {
+    if (heard == SHM_DOORBELL_HUNG_UP || heard == SHM_DOORBELL_MISUSED) {
         shm_take_in_everything(shm_of(link));
-        shm_set_failure(shm_of(link), REASON_LINK_FAILED);
+        link->ops->fail(link, heard == SHM_DOORBELL_MISUSED ? REASON_PROTOCOL : REASON_LINK_FAILED);
     }
     return heard != SHM_DOORBELL_SILENT;
 }
@@ -95,7 +95,7 @@ static void shm_destroy(struct link *link)
     struct shm_link *const shm = shm_of(link);
 
     shm_tell_gone(shm);
-    own_fd_close(link->fd);
+    shm_doorbell_close(link->fd);
     shm_region_unmap(&shm->region);
     list_remove(&links, &shm->node);
     free(shm);

@@ -67,7 +67,7 @@ static bool is_sound(const struct message *message, uint64_t cookie, bool to_lis
            greeting->version == SHM_VERSION && !greeting->refusal && greeting->cookie == cookie &&
            greeting->window >= SHM_WINDOW_MIN &&
            greeting->window <= (to_listener ? OFFER : settings.window) &&
-           (!to_listener || (message->copies > 0 && message->kind == FILE_SOUND));
+           (to_listener ? message->copies == 1 && message->kind == FILE_SOUND : !message->copies);
 }
 
 static int join(struct party *party, struct connection tcp, bool listens)

@@ -6,7 +6,6 @@
 #include "tests/shm/party.h"
 #include "tests/unit/unit.h"
 
-#include <fcntl.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/mman.h>
@@ -164,16 +163,13 @@ static void refuses_other_versions_and_unsafe_files(void)
     const size_t size = shm_region_size(SHM_WINDOW_MIN);
     const int small = shm_region_create(size - 1);
     const int unsealed = memfd_create("unsealed", MFD_ALLOW_SEALING);
-    const int device = open("/dev/zero", O_RDWR);
 
     REQUIRE(ftruncate(unsealed, (off_t)size) == 0);
     CU_ASSERT_EQUAL(refusal_of(SHM_VERSION + 1, -1), REASON_VERSION);
     CU_ASSERT_EQUAL(refusal_of(SHM_VERSION, small), REASON_PROTOCOL);
     CU_ASSERT_EQUAL(refusal_of(SHM_VERSION, unsealed), REASON_PROTOCOL);
-    CU_ASSERT_EQUAL(refusal_of(SHM_VERSION, device), REASON_PROTOCOL);
     own_fd_close(small);
     close(unsealed);
-    close(device);
 }
 
 static void silent_and_confused_callers_do_not_end_the_meeting(void)
@@ -195,6 +191,48 @@ static void silent_and_confused_callers_do_not_end_the_meeting(void)
     close(confused);
     close(silent);
     close_ends(&ends);
+}
+
+/* Sends a socket whose last close lasts until the returned one, its peer, is closed. */
+static int send_lingering_socket(int over, const void *bytes, size_t length)
+{
+    static const char filler[65536];
+    const struct connection tcp = connection_open("127.0.0.1", "127.0.0.1");
+    const struct linger hour = {.l_onoff = 1, .l_linger = 3600};
+
+    while (send(tcp.client, filler, sizeof filler, MSG_DONTWAIT) > 0)
+        ;
+    REQUIRE(setsockopt(tcp.client, SOL_SOCKET, SO_LINGER, &hour, sizeof hour) == 0);
+    service_pause();
+    REQUIRE(stranger_send(over, bytes, length, tcp.client, 1));
+    close(tcp.client);
+    service_resume();
+    return tcp.server;
+}
+
+static void a_file_that_will_not_close_holds_nothing_up(void)
+{
+    struct ends ends;
+
+    alarm(PATIENT_MS / 1000);
+    open_and_listen(&ends);
+
+    const struct shm_greeting greeting = greeting_from(ends.tcp.server, SHM_WINDOW_MIN);
+    const int stranger = call_as_stranger(&ends);
+    const int with_greeting = send_lingering_socket(stranger, &greeting, sizeof greeting);
+
+    CU_ASSERT(stranger_gets_nothing(stranger));
+    CU_ASSERT_FATAL(call_succeeds(&ends));
+
+    const int on_doorbell = send_lingering_socket(ends.listener.link->fd, "", 1);
+
+    CU_ASSERT_TRUE(ends.caller.link->ops->drain(ends.caller.link));
+    CU_ASSERT_EQUAL(ends.caller.link->failure, REASON_PROTOCOL);
+    close_ends(&ends);
+    close(stranger);
+    close(with_greeting);
+    close(on_doorbell);
+    alarm(0);
 }
 
 /* The listener's connection is reset, and a new one takes its four-tuple. */
@@ -298,6 +336,7 @@ UNIT_MAIN(TEST(meets_in_every_family_and_either_order),
           TEST(a_listening_socket_is_not_a_local_peer), TEST(a_plain_peer_is_no_peer),
           TEST(the_smaller_window_wins), TEST(refuses_other_versions_and_unsafe_files),
           TEST(silent_and_confused_callers_do_not_end_the_meeting),
+          TEST(a_file_that_will_not_close_holds_nothing_up),
           TEST(a_dead_connection_does_not_meet_its_successor),
           TEST(a_file_size_limit_is_a_reason_and_no_signal),
           TEST(a_forked_child_keeps_nothing_and_disturbs_nothing),
