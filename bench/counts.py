@@ -114,4 +114,4 @@ def counts(_run):
         yield work(title, "allocations", partial(allocations, carrier), 0)
     yield work("Simulated card", "Send and Read requests", work_requests, 1.05)
     yield work("Simulated card", "KiB pinned by one end of a link", pinned, 512)
-    yield work("Simulated card, a 1 MiB write by zcopy", "bytes in Sends", copied_by_zcopy)
+    yield work("Simulated card, a 1 MiB write by zcopy", "bytes in Sends", copied_by_zcopy, 128)

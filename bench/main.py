@@ -123,8 +123,15 @@ def save(name, section):
     plots.draw(section, OUTPUT / f"{name}.svg")
 
 
+def rewrite(page, blocks):
+    """Replaces what lies between each pair of markers for which there is a block."""
+    page.write_text(re.sub(
+        r"(<!-- bench: (\S+) -->\n).*?(<!-- end -->)",
+        lambda old: f"{old[1]}{blocks[old[2]]}\n{old[3]}" if blocks.get(old[2]) else old[0],
+        page.read_text(encoding="utf-8"), flags=re.DOTALL), encoding="utf-8")
+
+
 def publish():
-    """Rewrites what lies between each pair of markers for which there are results."""
     sections = load()
     if not sections:
         raise Failure(f"there is no {RESULTS}; run make bench first")
@@ -132,16 +139,12 @@ def publish():
         for error in tables.errors(section):
             raise Failure(f"section {name} has a failure, so nothing is published: {error}")
     page = local.ROOT / "docs/performance.md"
-    blocks = {name: tables.section_text(section, brief=True)
-              for name, section in sections.items()}
-    blocks["method"] = tables.method(sections)
-    page.write_text(re.sub(
-        r"(<!-- bench: (\S+) -->\n).*?(<!-- end -->)",
-        lambda old: f"{old[1]}{blocks[old[2]]}\n{old[3]}" if old[2] in blocks else old[0],
-        page.read_text(encoding="utf-8"), flags=re.DOTALL), encoding="utf-8")
+    rewrite(page, {"method": tables.method(sections),
+                   **{name: tables.section_text(sections[name], brief=True) for name in sections}})
+    rewrite(local.ROOT / "README.md", {"headline": tables.headline(sections)})
     if "sizes" in sections:
         plots.draw(sections["sizes"], page.with_suffix(".svg"))
-    print(f"Refreshed in {page}: {', '.join(sections)}")
+    print(f"Refreshed in {page} and README.md: {', '.join(sections)}")
 
 
 def main():

@@ -1,10 +1,13 @@
 """Results as Markdown tables, which also read well in a terminal."""
 
-from model import SHUNT, median_of, size_text
+from model import SHUNT, TCP, median_of, size_text
 from rdma import BCOPY, ZCOPY
 
 EMULATED = ("Emulated: Soft-RoCE between two QEMU guests, where RDMA is slower than TCP. For "
             "shifted traffic only the ratios to rsockets and raw verbs mean anything.")
+
+# What counts as level, over a hundredfold growth in connections.
+LEVEL = 2
 
 
 def number(value):
@@ -91,6 +94,18 @@ def brief_row(work):
             **{name: number(median_of(samples)) for name, samples in work["samples"].items()}}
 
 
+def levelness(works):
+    """How far Shunt's figures with more connections lie from those with the fewest."""
+    parts = []
+    for key, name in (("value", "time a message"), ("kibibytes", "memory a connection")):
+        first, *rest = (median_of(work["samples"][SHUNT], key) for work in works)
+        if first and rest and all(rest):
+            worst = max(rest) / first
+            parts.append(f"{name} is at most {worst:.2f}x "
+                         f"(≤ {LEVEL:g}x: {'met' if worst <= LEVEL else '**missed**'})")
+    return f"Against {works[0]['title']}, Shunt's {' and '.join(parts)}." if parts else ""
+
+
 def section_text(section, brief=False):
     """If `brief`, a sweep over sizes has one row for each size."""
     works = section["works"]
@@ -101,7 +116,24 @@ def section_text(section, brief=False):
         parts.append(markdown([row(work, name) for work in works for name in work["samples"]]))
     if works and ZCOPY in works[0]["samples"]:
         parts.append(crossover(works))
+    if works and median_of(works[0]["samples"].get(SHUNT, []), "kibibytes"):
+        parts.append(levelness(works))
     return "\n\n".join(parts)
+
+
+def headline(sections):
+    """For the README. None unless all of its sections were measured."""
+    programs = {"netperf": "netperf", "redis": "Redis", "nginx": "nginx", "pgbench": "pgbench -S"}
+    if not programs.keys() <= sections.keys():
+        return None
+    table = markdown([{"Work on one host": f"{program}: {work['title']} ({work['unit']})",
+                       **{name: number(median_of(work["samples"][name])) for name in (TCP, SHUNT)},
+                       "Ratio": f"{ratio(work, TCP):.1f}x"}
+                      for section, program in programs.items()
+                      for work in sections[section]["works"]])
+    busy = any(sections[section]["disturbed"] for section in programs)
+    return (f"{table}\n\nMedians on {sections['netperf']['machine']}"
+            f"{', while other programs kept it busy' if busy else ''}.")
 
 
 def errors(section):
