@@ -74,6 +74,7 @@ static void detach_all(void *argument)
     for (size_t i = 0; i < run->query->count; i++) {
         struct slot *slot = &run->slots[i];
 
+        /* NOLINTNEXTLINE(clang-analyzer-core.uninitialized.Branch): `count` never changes */
         if (!slot->conn)
             continue;
         conn_lock(slot->conn);

@@ -8,15 +8,11 @@
 #define OPEN_STEPS 120 /* before any call that ends a direction */
 #define ALL_STEPS 160
 
+/* clang-format off */
 #define COMPARED_CALLS(X) \
-    X(send)               \
-    X(recv)               \
-    X(poll)               \
-    X(ioctl)              \
-    X(shutdown)           \
-    X(close)              \
-    X(getsockopt)         \
-    X(setsockopt) X(epoll_create1) X(epoll_ctl) X(epoll_wait) X(socket) X(connect) X(accept4)
+    X(send) X(recv) X(poll) X(ioctl) X(shutdown) X(close) X(getsockopt) X(setsockopt) \
+    X(epoll_create1) X(epoll_ctl) X(epoll_wait) X(socket) X(connect) X(accept4)
+/* clang-format on */
 
 struct side {
 #define X(name) __typeof__(name) *(name);
