@@ -65,14 +65,14 @@ def allocations(carrier):
 
 
 def system_calls(carrier):
-    """Of all threads."""
+    """Of the calling thread. The service thread's depend on the time that the run takes."""
     with tempfile.NamedTemporaryFile("r", dir=TMP) as file:
-        count(carrier, ["strace", "-f", "-o", file.name, "-E", f"LD_PRELOAD={local.LIBSHUNT}"],
+        count(carrier, ["strace", "-o", file.name, "-E", f"LD_PRELOAD={local.LIBSHUNT}"],
               LD_PRELOAD="")
-        parts = re.split(r"^.* getppid\(.*$", file.read(), flags=re.MULTILINE)
+        parts = re.split(r"^getppid\(.*$", file.read(), flags=re.MULTILINE)
     if len(parts) != 3:
         raise Failure("strace did not show the two marks")
-    return {"value": len(re.findall(r"^\d+ +\w+\(", parts[1], re.MULTILINE)) / MESSAGES}
+    return {"value": len(re.findall(r"^\w+\(", parts[1], re.MULTILINE)) / MESSAGES}
 
 
 def card_counters(command):
