@@ -65,6 +65,13 @@ static int copy_out(void *to, socklen_t *room, const void *from, socklen_t size)
     return 0;
 }
 
+/* On RDMA the FIN follows the link's last bytes, which needs the peer's card but not its program.
+ */
+static bool fin_is_not_held(const struct conn *conn)
+{
+    return conn->tx.state != TX_CLOSED || conn->tx.shut_done;
+}
+
 static int shut_engaged(struct conn *conn, int how)
 {
     struct rx *rx = &conn->rx;
@@ -83,6 +90,9 @@ static int shut_engaged(struct conn *conn, int how)
     }
     conn_advance(conn);
     conn_changed(conn);
+    /* Until the FIN is out, the kernel would accept bytes that it should answer with a reset. */
+    if (rx->shut)
+        conn_await(conn, fin_is_not_held, escape_deadline());
     errno = ENOTCONN;
     return was_dead ? -1 : 0;
 }

@@ -31,6 +31,9 @@ void conn_reset(struct conn *conn, enum reason reason)
 
     give_reason(conn, reason, "reset");
     conn_set_reason(conn, reason);
+    /* An EPIPE that the library's own write has drawn would outlast the reset. */
+    if (conn->phase == PHASE_ENGAGED)
+        kernel_get_int(conn->fd, SOL_SOCKET, SO_ERROR);
     kernel_reset(conn->fd);
 
     const bool kernel_will_tell = kernel_has_error(conn->fd);
