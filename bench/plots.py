@@ -8,12 +8,13 @@ STYLES = {SHUNT: "lc '#0072b2' lw 3 pt 7", TCP: "lc '#d55e00' lw 2 pt 5",
 OTHER_STYLE = "lc '#009e73' lw 2 pt 9"
 
 
-def panel(works, key, title, corner):
+def panel(works, key, title, legend):
     names = list(works[0]["samples"])
     ticks = ", ".join(f"'{size_text(work['size'])}' {work['size']}" for work in works)
     curves = ", ".join(f"'-' with linespoints {STYLES.get(name, OTHER_STYLE)} ps 0.6 title '{name}'"
                        for name in names)
-    lines = [f"set title '{title}'", f"set xtics ({ticks})", f"set key {corner}", f"plot {curves}"]
+    lines = [f"set title '{title}'", f"set xtics rotate by 35 right ({ticks})", f"set key {legend}",
+             f"plot {curves}"]
     for name in names:
         lines += [f"{work['size']} {median_of(work['samples'][name], key) or 'NaN'}"
                   for work in works] + ["e"]
@@ -31,11 +32,11 @@ def draw(section, file):
     script.write_text("\n".join([
         "set encoding utf8",
         "set terminal svg size 920,360 font 'sans-serif,13' background 'white'",
-        "set multiplot layout 1,2",
+        "set multiplot layout 1,2; set autoscale xfix; set rmargin 4",
         "set logscale xy; set format y '%g'; set grid lc '#dddddd' dt 1; set xlabel 'message size'",
-        *panel(latency, "p50_us", f"Round trip, median µs (lower is better){caveat}", "top left"),
+        *panel(latency, "p50_us", f"Round trip, median µs (lower is better){caveat}", "off"),
         *panel(throughput, "value", f"Stream, {throughput[0]['unit']} (higher is better){caveat}",
-               "bottom right"),
+               "on bottom right"),
         "unset multiplot", ""]), encoding="utf-8")
     local.run(["sh", "-c", 'gnuplot "$0" >"$1"', script, file])
     return True
