@@ -12,7 +12,7 @@ ALL_CFLAGS := -std=gnu11 -pthread $(WARNINGS) $(SANITIZERS) $(CFLAGS)
 
 # Fortified headers define inline functions under the very names that preload/ exports.
 LAYER_CFLAGS := -fPIC -fvisibility=hidden -ftls-model=initial-exec -U_FORTIFY_SOURCE \
-	-ffunction-sections -fdata-sections
+	-fno-plt -ffunction-sections -fdata-sections
 
 LAYERS := preload wait stream sdp shm bcopy zcopy rdma link config base
 objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(wildcard $(addsuffix /*.c,$(1))))

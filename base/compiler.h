@@ -10,6 +10,10 @@
     ((type *)(void *)((char *)(pointer)-offsetof(type, member)))
 #define CACHE_LINE 64
 
+/* These keep a usual case short, and free of the registers and the stack that the rest needs. */
+#define HOT_INLINE inline __attribute__((always_inline))
+#define OUT_OF_LINE __attribute__((noinline))
+
 static inline size_t min_size(size_t a, size_t b)
 {
     return a < b ? a : b;

@@ -85,6 +85,13 @@ struct link_ops {
     /* Takes up to `arrived` - `consumed` bytes, also after a failure. */
     size_t (*receive)(struct link *link, struct cursor *to, enum link_take take);
 
+    /*
+     * Short cuts for one buffer, with the effect of link_send_buffer() and link_receive_buffer().
+     * The first send after a receive may go on what that receive saw of the peer.
+     */
+    size_t (*send_buffer)(struct link *link, const char *bytes, size_t length);
+    size_t (*receive_buffer)(struct link *link, char *to, size_t room);
+
     /* Sends now what was held back for merging. Called when `holding`, before a thread waits. */
     void (*flush)(struct link *link);
 
@@ -185,4 +192,30 @@ struct link {
 static inline uint64_t link_extent(const struct link *link)
 {
     return link->lent ? link->lent_from + link->lent->length : link->sent;
+}
+
+/* progress() and send(). Sends nothing while there is a note, a failure or a loan. */
+static inline size_t link_send_buffer(struct link *link, const char *bytes, size_t length)
+{
+    struct cursor from = cursor_of(bytes, length);
+
+    link->ops->progress(link, LINK_OUT);
+    return link->has_notes || link->failure || link->lent ? 0 : link->ops->send(link, &from);
+}
+
+/* receive(), after a progress(). Takes nothing while there is a note, a failure or an advert. */
+static inline size_t link_take_into(struct link *link, char *to, size_t room)
+{
+    struct cursor rest = cursor_of(to, room);
+
+    if (link->has_notes || link->failure || link->advertised || link->arrived == link->consumed)
+        return 0;
+    return link->ops->receive(link, &rest, LINK_CONSUME);
+}
+
+static inline size_t link_receive_buffer(struct link *link, char *to, size_t room)
+{
+    /* Looking for more takes a cache line away from the writer. */
+    link->ops->progress(link, link->arrived - link->consumed < room ? LINK_IN : 0);
+    return link_take_into(link, to, room);
 }

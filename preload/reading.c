@@ -1,6 +1,7 @@
 /* read() and the recv() family. */
 #include "preload/export.h"
 #include "preload/vector.h"
+#include "stream/at_once.h"
 #include "stream/io.h"
 #include "stream/table.h"
 #include "wait/outcome.h"
@@ -17,18 +18,20 @@ static struct io receiving(struct cursor bytes, int flags)
     return (struct io){.bytes = bytes, .flags = flags};
 }
 
-/* Out of line, so that a call on a file needs no stack frame. */
-static __attribute__((noinline)) ssize_t read_tracked(int fd, void *buffer, size_t length)
+static OUT_OF_LINE ssize_t read_slowly(int fd, void *buffer, size_t length)
 {
-    const size_t count = stream_receive_at_once(fd, buffer, length, 0);
-
-    if (LIKELY(count > 0))
-        return (ssize_t)count;
-
     struct io io = {.bytes = buffer_cursor(buffer, length)};
 
     return stream_receive(fd, &io) ? io.result
                                    : stream_received(&io, REAL(read)(fd, buffer, length));
+}
+
+/* Out of line, so that a call on a file needs no stack frame. */
+static OUT_OF_LINE ssize_t read_tracked(int fd, void *buffer, size_t length)
+{
+    const size_t count = stream_receive_at_once(fd, buffer, length, 0);
+
+    return LIKELY(count > 0) ? (ssize_t)count : read_slowly(fd, buffer, length);
 }
 
 static inline ssize_t read_any(int fd, void *buffer, size_t length)
@@ -73,8 +76,8 @@ EXPORT ssize_t preadv2(int fd, const struct iovec *pieces, int count, off_t offs
 
 EXPORT_ALIAS(preadv64v2, preadv2);
 
-static inline ssize_t receive_any(int fd, void *buffer, size_t length, int flags,
-                                  struct sockaddr *address, socklen_t *address_length)
+static OUT_OF_LINE ssize_t receive_any(int fd, void *buffer, size_t length, int flags,
+                                       struct sockaddr *address, socklen_t *address_length)
 {
     if (!stream_tracks(fd))
         return REAL(recvfrom)(fd, buffer, length, flags, address, address_length);
@@ -104,7 +107,8 @@ EXPORT ssize_t __recv_chk(int fd, void *buffer, size_t length, size_t room, int 
 EXPORT ssize_t recvfrom(int fd, void *buffer, size_t length, int flags, struct sockaddr *address,
                         socklen_t *address_length)
 {
-    return receive_any(fd, buffer, length, flags, address, address_length);
+    return address ? receive_any(fd, buffer, length, flags, address, address_length)
+                   : recv(fd, buffer, length, flags);
 }
 
 EXPORT ssize_t __recvfrom_chk(int fd, void *buffer, size_t length, size_t room, int flags,
@@ -112,7 +116,7 @@ EXPORT ssize_t __recvfrom_chk(int fd, void *buffer, size_t length, size_t room, 
 {
     if (length > room)
         __chk_fail();
-    return receive_any(fd, buffer, length, flags, address, address_length);
+    return recvfrom(fd, buffer, length, flags, address, address_length);
 }
 
 EXPORT ssize_t recvmsg(int fd, struct msghdr *message, int flags)

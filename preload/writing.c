@@ -1,23 +1,26 @@
 /* write(), the send() family, sendfile() and splice(). */
 #include "preload/export.h"
 #include "preload/vector.h"
+#include "stream/at_once.h"
 #include "stream/descriptors.h"
 #include "stream/escape.h"
 #include "stream/file_source.h"
 #include "stream/io.h"
 #include "stream/table.h"
 
-/* Out of line, so that a call on a file needs no stack frame. */
-static __attribute__((noinline)) ssize_t write_tracked(int fd, const void *buffer, size_t length)
+static OUT_OF_LINE ssize_t write_slowly(int fd, const void *buffer, size_t length)
 {
-    const size_t count = stream_send_at_once(fd, buffer, min_size(length, MOST_BYTES), 0);
-
-    if (LIKELY(count > 0))
-        return (ssize_t)count;
-
     struct io io = {.bytes = buffer_cursor(buffer, length)};
 
     return stream_send(fd, &io) ? io.result : stream_sent(&io, REAL(write)(fd, buffer, length));
+}
+
+/* Out of line, so that a call on a file needs no stack frame. */
+static OUT_OF_LINE ssize_t write_tracked(int fd, const void *buffer, size_t length)
+{
+    const size_t count = stream_send_at_once(fd, buffer, min_size(length, MOST_BYTES), 0);
+
+    return LIKELY(count > 0) ? (ssize_t)count : write_slowly(fd, buffer, length);
 }
 
 EXPORT ssize_t write(int fd, const void *buffer, size_t length)
@@ -48,8 +51,8 @@ EXPORT ssize_t pwritev2(int fd, const struct iovec *pieces, int count, off_t off
 
 EXPORT_ALIAS(pwritev64v2, pwritev2);
 
-static inline ssize_t send_any(int fd, const void *buffer, size_t length, int flags,
-                               const struct sockaddr *address, socklen_t address_length)
+static OUT_OF_LINE ssize_t send_any(int fd, const void *buffer, size_t length, int flags,
+                                    const struct sockaddr *address, socklen_t address_length)
 {
     if (!stream_tracks(fd))
         return REAL(sendto)(fd, buffer, length, flags, address, address_length);
@@ -73,7 +76,8 @@ EXPORT ssize_t send(int fd, const void *buffer, size_t length, int flags)
 EXPORT ssize_t sendto(int fd, const void *buffer, size_t length, int flags,
                       const struct sockaddr *address, socklen_t address_length)
 {
-    return send_any(fd, buffer, length, flags, address, address_length);
+    return address ? send_any(fd, buffer, length, flags, address, address_length)
+                   : send(fd, buffer, length, flags);
 }
 
 /* The process that receives a socket knows nothing of its link. */

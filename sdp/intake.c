@@ -1,13 +1,5 @@
 /* Everything that arrives. Each message is checked before anything in it is used. */
-#include "sdp/session.h"
-
-#define POLL_BATCH 16
-
-static inline void confirm(struct session *session, uint32_t mseq)
-{
-    if (mseq_after(mseq, session->mseq.confirmed))
-        session->mseq.confirmed = mseq;
-}
+#include "sdp/header.h"
 
 static bool take_hello(struct session *session, const struct bsdh *bsdh, size_t length)
 {
@@ -24,23 +16,6 @@ static bool take_hello(struct session *session, const struct bsdh *bsdh, size_t 
     session->mseq.limit = session->calls ? bufs : bufs - 1;
     if (!session->calls)
         session->owed |= OWE_HELLO;
-    return true;
-}
-
-/* The peer can neither skip a message, acknowledge one that was not sent, nor take credits back. */
-static HOT_INLINE bool take_bsdh(struct session *session, const struct bsdh *bsdh, size_t length)
-{
-    struct sequence *const mseq = &session->mseq;
-    const uint32_t acknowledged = be32toh(bsdh->mseq_ack);
-    const uint32_t limit = acknowledged + be16toh(bsdh->bufs);
-
-    if (UNLIKELY(be32toh(bsdh->length) != length || bsdh->flags != 0 ||
-                 be32toh(bsdh->mseq) != mseq->received + 1 || mseq->received == mseq->granted ||
-                 mseq->sent - acknowledged > UINT16_MAX || limit - mseq->limit > UINT16_MAX))
-        return false;
-    mseq->received++;
-    mseq->limit = limit;
-    confirm(session, acknowledged);
     return true;
 }
 
@@ -65,15 +40,8 @@ static HOT_INLINE bool take_payload(struct session *session, uint32_t buffer, co
 static HOT_INLINE bool take_data(struct session *session, uint32_t buffer,
                                  const struct data_header *header, size_t length)
 {
-    struct link *const link = &session->link;
-    const uint32_t newly = be32toh(header->consumed) - (uint32_t)link->released;
-
-    /* reclaim() may have counted a loan as sent, so the peer's figures no longer fit ours. */
-    if (LIKELY(!session->reclaimed)) {
-        if (UNLIKELY(newly > session->outbox.transmitted - link->released))
-            return false;
-        link->released += newly;
-    }
+    if (!take_consumed(session, header))
+        return false;
     if (length > sizeof *header)
         return take_payload(session, buffer, (const char *)(header + 1), length - sizeof *header);
     inbox_repost(&session->inbox, buffer);
@@ -230,8 +198,8 @@ static OUT_OF_LINE void settle(struct session *session, unsigned wants, enum rea
         session_relieve_peer(session);
 }
 
-static OUT_OF_LINE void take_and_settle(struct session *session, unsigned wants,
-                                        struct ibv_wc *completions, int count)
+void session_take_polled(struct session *session, unsigned wants, struct ibv_wc *completions,
+                         int count)
 {
     const enum reason reason = take_completions(session, completions, count);
 
@@ -239,23 +207,17 @@ static OUT_OF_LINE void take_and_settle(struct session *session, unsigned wants,
     settle(session, wants, reason);
 }
 
-/* The usual case of take_and_settle(): one Data message, on a link with nothing else to do. */
+/* The usual case of session_take_polled(): one Data message, on a link with nothing else to do. */
 static inline bool take_lone_data(struct session *session, const struct ibv_wc *completion,
                                   unsigned wants)
 {
-    const uint32_t buffer = work_cookie(completion->wr_id);
+    const struct data_header *const header = payload_header(session, completion);
     const size_t length = completion->byte_len;
 
-    if (completion->status != IBV_WC_SUCCESS || work_kind(completion->wr_id) != WORK_RECEIVE ||
-        !session->calm || length <= sizeof(struct data_header))
-        return false;
-
-    const struct data_header *const header = (const void *)inbox_buffer(&session->inbox, buffer);
-
-    if (header->bsdh.mid != MID_DATA)
+    if (!header || !session->calm)
         return false;
     if (UNLIKELY(!take_bsdh(session, &header->bsdh, length) ||
-                 !take_data(session, buffer, header, length)))
+                 !take_data(session, work_cookie(completion->wr_id), header, length)))
         settle(session, wants, REASON_PROTOCOL);
     else if (UNLIKELY(session_peer_credits(session) <= CREDITS_LOW || wants > (LINK_IN | LINK_OUT)))
         settle(session, wants, REASON_NONE);
@@ -275,13 +237,13 @@ void session_progress(struct link *link, unsigned wants)
     if (count == 1 && take_lone_data(session, completions, wants))
         return;
     if (count > 0)
-        take_and_settle(session, wants, completions, count);
+        session_take_polled(session, wants, completions, count);
     else if (UNLIKELY(wants > (LINK_IN | LINK_OUT) || session->pair.faulty ||
                       atomic_load_explicit(&session->broken, memory_order_relaxed)))
         settle(session, wants, REASON_NONE);
 }
 
-static OUT_OF_LINE size_t after_consuming(struct session *session, size_t length)
+size_t session_after_consuming(struct session *session, size_t length)
 {
     const struct link *const link = &session->link;
 
@@ -295,8 +257,7 @@ static OUT_OF_LINE size_t after_consuming(struct session *session, size_t length
     return length;
 }
 
-static OUT_OF_LINE size_t receive_any(struct session *session, struct cursor *to,
-                                      enum link_take take)
+size_t session_receive_any(struct session *session, struct cursor *to, enum link_take take)
 {
     struct link *const link = &session->link;
     const size_t length = min_size(to->left, link->arrived - link->consumed);
@@ -306,31 +267,5 @@ static OUT_OF_LINE size_t receive_any(struct session *session, struct cursor *to
         return length;
     link->consumed += length;
     session->burst = 0;
-    return after_consuming(session, length);
-}
-
-size_t session_receive(struct link *link, struct cursor *to, enum link_take take)
-{
-    struct session *const session = session_of(link);
-    struct inbox *const inbox = &session->inbox;
-    const struct parcel *const parcel = inbox_front(inbox);
-    const size_t length = link->arrived - link->consumed;
-
-    /* The usual case is one whole message, for one buffer. */
-    if (take != LINK_CONSUME || !session->calm || length == 0 || inbox->packed != 0 ||
-        parcel->length != length || to->piece != to->left || to->piece < length)
-        return receive_any(session, to, take);
-
-    char *const at = to->at;
-
-    cursor_advance_in_piece(to, length);
-    link->consumed = link->arrived;
-    session->burst = 0;
-    inbox->first++;
-    memcpy(at, parcel->at, length);
-    inbox_repost(inbox, parcel->buffer);
-    if (UNLIKELY(link->consumed - session->reported >= session->window / 4 ||
-                 session_peer_credits(session) <= CREDITS_LOW))
-        return after_consuming(session, length);
-    return length;
+    return session_after_consuming(session, length);
 }

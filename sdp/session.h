@@ -12,11 +12,11 @@
 
 #include <stdatomic.h>
 
-/* These keep the usual send and receive short, and free of the registers that the rest needs. */
-#define HOT_INLINE inline __attribute__((always_inline))
-#define OUT_OF_LINE __attribute__((noinline))
-
 #define NOTE_QUEUE (2 * LINK_NOTES_MAX)
+#define POLL_BATCH 16
+
+/* A request is often written in two or three parts, none of which should wait. */
+#define BURST_UNMERGED 3
 
 /* The registered memory that headers and notes are sent from. */
 struct stationery {
@@ -81,7 +81,7 @@ struct session {
     unsigned owed;
 
     /*
-     * `calm` says that the link is writable and ticking, with nothing owed, advertised or ended.
+     * `calm` says that the link is writable and ticking, with nothing owed, offered or ended.
      * `quick_sends` is how many small messages are known to be able to go without changing that or
      * needing a flag. Every call that takes the long way works out the one and clears the other.
      */
@@ -180,9 +180,16 @@ void session_begin(struct session *session, struct cm_id *cm);
 void session_destroy(struct session *session);
 void session_fail(struct session *session, enum reason reason);
 
-/* transmit.c: everything that is sent. */
+/* quick.c: as in struct link_ops. */
 
 size_t session_send(struct link *link, struct cursor *from);
+size_t session_send_buffer(struct link *link, const char *bytes, size_t length);
+size_t session_receive(struct link *link, struct cursor *to, enum link_take take);
+size_t session_receive_buffer(struct link *link, char *to, size_t room);
+
+/* transmit.c: everything that is sent. */
+
+size_t session_send_any(struct session *session, struct cursor *from);
 void session_flush(struct link *link);
 void session_send_advert(struct session *session, const struct loan *loan, uint32_t key);
 
@@ -195,7 +202,14 @@ void session_relieve_peer(struct session *session);
 /* intake.c: everything that arrives. */
 
 void session_progress(struct link *link, unsigned wants);
-size_t session_receive(struct link *link, struct cursor *to, enum link_take take);
+size_t session_receive_any(struct session *session, struct cursor *to, enum link_take take);
+
+/* The rest of session_progress(), after a poll that gave `count` of POLL_BATCH `completions`. */
+void session_take_polled(struct session *session, unsigned wants, struct ibv_wc *completions,
+                         int count);
+
+/* Reports consumption and grants credits, if that is due. Returns `length`. */
+size_t session_after_consuming(struct session *session, size_t length);
 
 /* Handles the completions that are waiting. Returns a reason to fail, or REASON_NONE. */
 enum reason session_take_in(struct session *session);

@@ -1,39 +1,8 @@
 /* Everything that is sent, and the credits that it costs. */
-#include "sdp/session.h"
-
-/* A request is often written in two or three parts, none of which should wait. */
-#define BURST_UNMERGED 3
-
-#define QUICK_SIZE 512
+#include "sdp/header.h"
 
 /* The card starts on a large write while the rest is being copied. */
 #define COPY_STEP ((size_t)64 << 10)
-
-static inline union header *next_header(struct session *session)
-{
-    return &session->stationery->headers[pair_next_slot(&session->pair)];
-}
-
-/* The last MSeq that there is a buffer for. The Hello, whose MSeq is 0, took one too. */
-static inline uint32_t grantable(const struct session *session)
-{
-    return session->inbox.reposted + INBOX_BUFFERS - session->greeted;
-}
-
-static HOT_INLINE void write_bsdh(struct session *session, struct bsdh *bsdh, enum mid mid,
-                                  size_t length)
-{
-    const uint32_t granted = grantable(session);
-    const uint32_t received = session->mseq.received;
-    const uint32_t mseq = ++session->mseq.sent;
-
-    session->mseq.granted = granted;
-    *bsdh = (struct bsdh){.mid = (uint8_t)mid,
-                          .bufs = htobe16((uint16_t)(granted - received)),
-                          .length = htobe32((uint32_t)length),
-                          .mseq = htobe32(mseq),
-                          .mseq_ack = htobe32(received)};
-}
 
 /* Finishes next_header() and adds it to the batch, with the `count` pieces after the first. */
 static inline void add_message(struct session *session, struct ibv_sge *pieces, int count,
@@ -252,21 +221,6 @@ static void add_everything_owed(struct session *session)
         add_probe(session);
 }
 
-static OUT_OF_LINE unsigned count_quick_sends(const struct session *session)
-{
-    const size_t room = session_room(session);
-    const struct outbox *const outbox = &session->outbox;
-    const uint32_t credits = session_credits(session);
-
-    if (!session->calm || outbox->held > 0 || credits <= CREDITS_LOW + 1)
-        return 0;
-
-    const size_t bytes = min_size(room - session->fair_share, outbox_room_before_wrap(outbox));
-
-    return (unsigned)min_size(min_size(bytes / QUICK_SIZE, credits - CREDITS_LOW - 1),
-                              pair_quiet_slots(&session->pair));
-}
-
 static void ring_and_publish(struct session *session)
 {
     struct link *const link = &session->link;
@@ -277,7 +231,7 @@ static void ring_and_publish(struct session *session)
     link->holding = session->outbox.held > 0 && !(session->owed & OWE_HELD);
     link->delivered = session_is_delivered(session);
     session->calm = link->writable && session->timers.ticking && !session->owed &&
-                    !link->advertised && !session->peer_done;
+                    !link->advertised && !link->has_notes && !session->peer_done;
     session->quick_sends = 0;
     if (UNLIKELY(session->pair.faulty))
         session_fail(session, REASON_LINK_FAILED);
@@ -313,7 +267,7 @@ static void accept_bytes(struct session *session, struct cursor *from, size_t le
 }
 
 /* As with Nagle's algorithm, but what is awaited is the card's acknowledgement, not the peer's. */
-static OUT_OF_LINE size_t send_any(struct session *session, struct cursor *from)
+size_t session_send_any(struct session *session, struct cursor *from)
 {
     struct link *const link = &session->link;
     const bool in_burst = session->burst == BURST_UNMERGED;
@@ -340,39 +294,6 @@ static OUT_OF_LINE size_t send_any(struct session *session, struct cursor *from)
     if (in_burst && session->pair.batched > 0)
         pair_signal_last(&session->pair);
     ring_and_publish(session);
-    return length;
-}
-
-/* Sends a small message with no bookkeeping but the counters: see `quick_sends`. */
-size_t session_send(struct link *link, struct cursor *from)
-{
-    struct session *const session = session_of(link);
-    const size_t length = from->left;
-
-    if (session->burst >= BURST_UNMERGED || length - 1 >= QUICK_SIZE || from->piece != length)
-        return send_any(session, from);
-    if (UNLIKELY(session->quick_sends == 0)) {
-        session->quick_sends = count_quick_sends(session);
-        if (session->quick_sends == 0)
-            return send_any(session, from);
-    }
-
-    struct data_header *const header = &next_header(session)->data;
-    char *const kept = outbox_pass(&session->outbox, length);
-    const char *const bytes = from->at;
-
-    session->quick_sends--;
-    session->burst++;
-    link->sent += length;
-    link->delivered = false;
-    cursor_advance_in_piece(from, length);
-    header->consumed = htobe32((uint32_t)(session->reported = link->consumed));
-    write_bsdh(session, &header->bsdh, MID_DATA, sizeof *header + length);
-    session->mseq.vital = session->mseq.sent;
-    pair_describe_quiet_send(&session->pair, header, sizeof *header, kept, length);
-    memcpy(kept, bytes, length);
-    if (UNLIKELY(!pair_post(&session->pair, &session->pair.quiet_send)))
-        session_fail(session, REASON_LINK_FAILED);
     return length;
 }
 

@@ -16,10 +16,7 @@
 /* Requests and replies that fit stay within this much of a ring, and touch no other page. */
 #define WARM_SIZE 4096
 
-/* What is not inlined leaves the common case a function without a stack frame. */
-#define OUT_OF_LINE __attribute__((noinline))
-
-static size_t room(const struct shm_link *shm)
+static size_t free_room(const struct shm_link *shm)
 {
     return shm->window - (size_t)(shm->link.sent - shm->link.released);
 }
@@ -164,11 +161,10 @@ static inline void publish(struct shm_link *shm, size_t length, size_t recent)
 }
 
 /* Returns `accepted`. */
-static OUT_OF_LINE size_t finish_send(struct shm_link *shm, const struct cursor *from,
-                                      size_t accepted)
+static OUT_OF_LINE size_t finish_send(struct shm_link *shm, size_t accepted, bool was_all)
 {
     /* `released` is only as new as it had to be, and must not make the window look full. */
-    if (shm->link.writable && !has_fair_room(shm) && from->left == 0)
+    if (shm->link.writable && !has_fair_room(shm) && was_all)
         take_in_consumed(shm);
     update_writable(shm);
     if (accepted > 0 && (atomic_load(&shm->theirs->armed) & LINK_IN))
@@ -197,16 +193,33 @@ static OUT_OF_LINE size_t send_in_steps(struct shm_link *shm, struct cursor *fro
     while (from->left > 0) {
         const size_t wanted = min_size(from->left, COPY_STEP);
 
-        if (room(shm) < wanted)
+        if (free_room(shm) < wanted)
             take_in_consumed(shm);
 
-        const size_t step = min_size(wanted, room(shm));
+        const size_t step = min_size(wanted, free_room(shm));
 
         if (step == 0 || shm->sending_ended)
             break;
         publish(shm, put_step(shm, from, step), 0);
     }
-    return finish_send(shm, from, offered - from->left);
+    return finish_send(shm, offered - from->left, from->left == 0);
+}
+
+static HOT_INLINE bool fits_in_head(const struct shm_link *shm, size_t length)
+{
+    return length > 0 && length <= SHM_RECENT_SIZE && shm->link.writable &&
+           shm_ring_run(&shm->out, shm->link.sent, length) == length;
+}
+
+/* Returns `length`. The ring gets the bytes too: for reclaim(), and for a reader that is behind. */
+static HOT_INLINE size_t send_in_head(struct shm_link *shm, const char *bytes, size_t length)
+{
+    shm_copy_small(shm_ring_at(&shm->out, shm->link.sent), bytes, length);
+    shm_recent_put(&shm->mine->head, shm->link.sent, bytes, length);
+    publish(shm, length, length);
+    if (UNLIKELY(!has_fair_room(shm) || (atomic_load(&shm->theirs->armed) & LINK_IN)))
+        return finish_send(shm, length, true);
+    return length;
 }
 
 size_t shm_send(struct link *link, struct cursor *from)
@@ -216,18 +229,32 @@ size_t shm_send(struct link *link, struct cursor *from)
     const char *const bytes = from->at;
 
     restart_if_empty(shm, length);
-    if (length == 0 || length > SHM_RECENT_SIZE || from->piece != length || !link->writable ||
-        shm_ring_run(&shm->out, link->sent, length) < length)
+    if (from->piece != length || !fits_in_head(shm, length))
         return send_in_steps(shm, from);
-
-    /* The ring gets the bytes too: for reclaim(), and for a reader that is a send behind. */
-    shm_copy_small(shm_ring_at(&shm->out, link->sent), bytes, length);
-    shm_recent_put(&shm->mine->head, link->sent, bytes, length);
-    publish(shm, length, length);
     cursor_advance_in_piece(from, length);
-    if (UNLIKELY(!has_fair_room(shm) || (atomic_load(&shm->theirs->armed) & LINK_IN)))
-        return finish_send(shm, from, length);
-    return length;
+    return send_in_head(shm, bytes, length);
+}
+
+/* Whether there is no note or failure, either known or waiting to be taken in. */
+static inline bool is_uneventful(const struct shm_link *shm)
+{
+    return atomic_load(&shm->theirs->news) == shm->news_seen && !shm->link.has_notes &&
+           !shm->link.failure;
+}
+
+static OUT_OF_LINE size_t look_and_send(struct link *link, const char *bytes, size_t length)
+{
+    return link_send_buffer(link, bytes, length);
+}
+
+size_t shm_send_buffer(struct link *link, const char *bytes, size_t length)
+{
+    struct shm_link *const shm = shm_of(link);
+
+    restart_if_empty(shm, length);
+    if (!fits_in_head(shm, length) || UNLIKELY(!is_uneventful(shm)))
+        return look_and_send(link, bytes, length);
+    return send_in_head(shm, bytes, length);
 }
 
 static inline void consume(struct shm_link *shm, size_t length)
@@ -273,15 +300,49 @@ static OUT_OF_LINE size_t receive_in_steps(struct shm_link *shm, struct cursor *
     return finish_receive(shm, length);
 }
 
+/* Takes all that is unread, if it is one small send and fits. Returns how much that was. */
+static HOT_INLINE size_t receive_from_head(struct shm_link *shm, char *to, size_t room)
+{
+    const size_t unread = (size_t)(shm->link.arrived - shm->link.consumed);
+
+    if (unread == 0 || unread > min_size(SHM_RECENT_SIZE, room) ||
+        !shm_recent_get(&shm->theirs->head, shm->link.arrived, to, unread))
+        return 0;
+    consume(shm, unread);
+    return unread;
+}
+
 size_t shm_receive(struct link *link, struct cursor *to, enum link_take take)
 {
     struct shm_link *const shm = shm_of(link);
-    const size_t unread = (size_t)(link->arrived - link->consumed);
+    const bool is_plain = take == LINK_CONSUME && to->piece == to->left;
+    const size_t taken = is_plain ? receive_from_head(shm, to->at, to->piece) : 0;
 
-    if (unread == 0 || unread > SHM_RECENT_SIZE || take != LINK_CONSUME || unread > to->piece ||
-        to->piece != to->left || !shm_recent_get(&shm->theirs->head, link->arrived, to->at, unread))
+    if (taken == 0)
         return receive_in_steps(shm, to, take);
-    cursor_advance_in_piece(to, unread);
-    consume(shm, unread);
-    return finish_receive(shm, unread);
+    cursor_advance_in_piece(to, taken);
+    return finish_receive(shm, taken);
+}
+
+static OUT_OF_LINE size_t look_and_receive(struct link *link, char *to, size_t room)
+{
+    return link_receive_buffer(link, to, room);
+}
+
+static OUT_OF_LINE size_t receive_from_ring(struct link *link, char *to, size_t room)
+{
+    return link_take_into(link, to, room);
+}
+
+size_t shm_receive_buffer(struct link *link, char *to, size_t room)
+{
+    struct shm_link *const shm = shm_of(link);
+
+    if (link->arrived != link->consumed || UNLIKELY(!is_uneventful(shm)))
+        return look_and_receive(link, to, room);
+    take_in_payload(shm);
+
+    const size_t taken = receive_from_head(shm, to, room);
+
+    return taken > 0 ? finish_receive(shm, taken) : receive_from_ring(link, to, room);
 }

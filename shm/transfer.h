@@ -34,6 +34,8 @@ static inline struct shm_link *shm_of(struct link *link)
 void shm_progress(struct link *link, unsigned wants);
 size_t shm_send(struct link *link, struct cursor *from);
 size_t shm_receive(struct link *link, struct cursor *to, enum link_take take);
+size_t shm_send_buffer(struct link *link, const char *bytes, size_t length);
+size_t shm_receive_buffer(struct link *link, char *to, size_t room);
 
 /* Brings every field of the link up to date, whatever that costs. */
 void shm_take_in_everything(struct shm_link *shm);

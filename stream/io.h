@@ -26,13 +26,6 @@ struct io {
     bool is_counted;
 };
 
-/*
- * The short way for one buffer on a link in good order. These return the bytes moved, or 0 if
- * nothing has happened and the call must go the long way. They keep errno.
- */
-size_t stream_receive_at_once(int fd, void *buffer, size_t length, int flags);
-size_t stream_send_at_once(int fd, const void *buffer, size_t length, int flags);
-
 bool stream_receive(int fd, struct io *io);
 ssize_t stream_received(struct io *io, ssize_t result);
 

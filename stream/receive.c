@@ -106,16 +106,10 @@ static ssize_t peek(struct wait *wait, const struct io *io)
     return count;
 }
 
-/* With both directions on a link in good order, a read needs none of rx_take()'s care. */
-static bool only_link_matters(const struct conn *conn)
-{
-    return conn->steady && rx_reads_link(&conn->rx) && !conn->rx.shut && !conn->link->advertised;
-}
-
 static ssize_t try_read(struct conn *conn, struct io *io)
 {
     conn_refresh(conn, LINK_IN);
-    if (LIKELY(only_link_matters(conn))) {
+    if (LIKELY(conn->steady && rx_needs_only_link(&conn->rx) && !conn->link->advertised)) {
         const size_t count = rx_take_link(conn, &io->bytes, take_of(io->flags));
 
         return count > 0 ? (ssize_t)count : -EAGAIN;
@@ -177,34 +171,6 @@ static bool is_served(struct conn *conn, const struct io *io)
         return conn->phase == PHASE_ENGAGED || (!(io->flags & MSG_PEEK) && io->bytes.left > 0);
     return call_is_served_early(conn, io->flags & MSG_WAITALL ? io->bytes.left : 0) &&
            !(io->flags & MSG_PEEK) && io->bytes.left > 0;
-}
-
-size_t stream_receive_at_once(int fd, void *buffer, size_t length, int flags)
-{
-    struct conn *conn = flags & ~(MSG_DONTWAIT | MSG_NOSIGNAL) ? NULL : table_enter_steady(fd);
-
-    if (!conn)
-        return 0;
-
-    const int saved_errno = errno;
-    struct link *link = conn->link;
-    struct cursor to = cursor_of(buffer, length);
-    const size_t here = (size_t)(link->arrived - link->consumed);
-    const bool gathers =
-        UNLIKELY(spin_count_read()) && here == 0 && conn->blocking == BLOCKING_YES && flags == 0;
-    size_t count = 0;
-
-    if (LIKELY(!gathers)) {
-        /* Looking for more takes a cache line away from the writer. */
-        link->ops->progress(link, here < length ? LINK_IN : 0);
-        if (LIKELY(!link->has_notes && !link->failure && only_link_matters(conn)))
-            count = rx_take_link(conn, &to, LINK_CONSUME);
-    }
-    conn_unlock(conn);
-    stream_leave(saved_errno);
-    if (UNLIKELY(gathers))
-        spin_let_writes_gather();
-    return count;
 }
 
 bool stream_receive(int fd, struct io *io)

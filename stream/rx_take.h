@@ -21,10 +21,22 @@ static inline bool rx_reads_link(const struct rx *rx)
            rx->leftover.head == rx->leftover.tail && !rx->fetching;
 }
 
+/* Whether a read of a steady connection needs none of rx_take()'s care. */
+static inline bool rx_needs_only_link(const struct rx *rx)
+{
+    return rx_reads_link(rx) && !rx->shut;
+}
+
 static inline void rx_count(struct conn *conn, enum path path, size_t bytes)
 {
     conn->record->received[path] += bytes;
     conn->record->carrier = path == PATH_SHM ? CARRIER_SHM : CARRIER_RDMA;
+}
+
+static inline void rx_count_copied(struct conn *conn, size_t bytes)
+{
+    conn->record->received[conn->link->copy_path] += bytes;
+    conn->record->carrier = (uint8_t)conn->link->carrier;
 }
 
 static inline size_t rx_take_link(struct conn *conn, struct cursor *to, enum link_take take)
@@ -37,6 +49,6 @@ static inline size_t rx_take_link(struct conn *conn, struct cursor *to, enum lin
     const size_t count = link->ops->receive(link, to, take);
 
     if (take != LINK_PEEK)
-        rx_count(conn, link->copy_path, count);
+        rx_count_copied(conn, count);
     return count;
 }

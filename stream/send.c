@@ -1,5 +1,6 @@
 /* The send() family and sendfile(), with the kernel's answers. */
 #include "base/real.h"
+#include "stream/at_once.h"
 #include "stream/blocking.h"
 #include "stream/call.h"
 #include "stream/close.h"
@@ -154,36 +155,11 @@ static bool is_served(struct conn *conn, const struct io *io)
            call_is_served_early(conn, io->file ? io->file->left : io->bytes.left);
 }
 
-static __attribute__((noinline)) size_t send_rest(struct conn *conn, struct cursor rest, int flags,
-                                                  size_t count)
+size_t stream_send_rest(struct conn *conn, const char *bytes, size_t length, int flags, size_t sent)
 {
-    struct io io = {.bytes = rest, .flags = flags};
+    struct io io = {.bytes = cursor_of(bytes + sent, length - sent), .flags = flags};
 
-    return (size_t)serve_slowly(conn, &io, count);
-}
-
-size_t stream_send_at_once(int fd, const void *buffer, size_t length, int flags)
-{
-    struct conn *conn = flags & (MSG_OOB | MSG_FASTOPEN) ? NULL : table_enter_steady(fd);
-
-    if (!conn)
-        return 0;
-
-    const int saved_errno = errno;
-    struct link *link = conn->link;
-    struct cursor from = cursor_of(buffer, length);
-    size_t count = 0;
-
-    spin_count_write();
-    link->ops->progress(link, LINK_OUT);
-    if (LIKELY(!link->has_notes && !link->failure && tx_writes_link(&conn->tx) && length > 0 &&
-               length < link->lend_threshold))
-        count = tx_give_link(conn, &from);
-    if (UNLIKELY(from.left > 0) && count > 0)
-        count = send_rest(conn, from, flags, count);
-    conn_unlock(conn);
-    stream_leave(saved_errno);
-    return count;
+    return (size_t)serve_slowly(conn, &io, sent);
 }
 
 bool stream_send(int fd, struct io *io)

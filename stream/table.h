@@ -6,8 +6,6 @@
 #include "stream/conn.h"
 #include "stream/share.h"
 
-#include <pthread.h>
-
 extern struct fd_map table;
 
 /* Held while the table changes, and while a connection is made. */
@@ -27,24 +25,6 @@ static inline struct conn *table_find(int fd)
             return conn;
         conn_unlock(conn);
     }
-    return NULL;
-}
-
-/* The connection that `fd` names, locked and with signals deferred, if it is steady. */
-static inline struct conn *table_enter_steady(int fd)
-{
-    struct conn *conn = fd_map_get(&table, fd);
-
-    if (!conn || conn->phase != PHASE_ENGAGED)
-        return NULL;
-    pthread_testcancel();
-    signals_defer();
-    conn_lock(conn);
-    if (LIKELY(atomic_load_explicit(&table.slots[fd], memory_order_relaxed) == conn &&
-               conn->steady && !conn->foreign))
-        return conn;
-    conn_unlock(conn);
-    signals_resume();
     return NULL;
 }
 

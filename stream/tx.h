@@ -67,14 +67,18 @@ static inline bool tx_writes_link(const struct tx *tx)
     return tx->state == TX_LINK && !tx->shut && tx->backlog.head == tx->backlog.tail;
 }
 
+static inline void tx_count_copied(struct conn *conn, size_t bytes)
+{
+    conn->record->sent[conn->link->copy_path] += bytes;
+    conn->record->carrier = (uint8_t)conn->link->carrier;
+}
+
 static inline size_t tx_give_link(struct conn *conn, struct cursor *from)
 {
     struct link *link = conn->link;
     const size_t count = link->lent ? 0 : link->ops->send(link, from);
 
-    if (LIKELY(count > 0)) {
-        conn->record->sent[link->copy_path] += count;
-        conn->record->carrier = (uint8_t)link->carrier;
-    }
+    if (LIKELY(count > 0))
+        tx_count_copied(conn, count);
     return count;
 }

@@ -150,6 +150,19 @@ static void stream_receives(void)
         link->ops->fetch(link, &fetched);
 }
 
+static void stream_takes_a_short_cut(void)
+{
+    struct link *const link = puppet.link;
+    const size_t length = next_size();
+    const uint64_t before = link->sent + link->consumed;
+    const size_t moved = next_byte() % 2 && !reclaimed
+                             ? link->ops->send_buffer(link, source, length)
+                             : link->ops->receive_buffer(link, sink, length);
+
+    puppet_require(moved <= length, "a short cut stays within its buffer");
+    puppet_require(link->sent + link->consumed == before + moved, "and counts what it moved");
+}
+
 static void stream_reclaims(void)
 {
     struct link *const link = puppet.link;
@@ -180,6 +193,8 @@ static void stream_does_something_else(void)
         link->ops->arm(link, choice % 16);
     else if (choice < 168 && lent.open)
         link->ops->recall(link);
+    else if (choice < 208 && !lent.open && !fetched.open)
+        stream_takes_a_short_cut();
     else if (choice == 255 && !reclaimed)
         stream_reclaims();
     else

@@ -44,12 +44,24 @@ static void reclaim(struct link *link)
     free(kept);
 }
 
+static void take_a_short_cut(struct link *link, bool sends, size_t length)
+{
+    char *const bytes = calloc(length + !length, 1);
+
+    REQUIRE(bytes);
+    REQUIRE((sends ? link->ops->send_buffer(link, bytes, length)
+                   : link->ops->receive_buffer(link, bytes, length)) <= length);
+    free(bytes);
+}
+
 static void act(struct link *link, struct input *input)
 {
     struct note note = {.type = NOTE_OFFER};
     const uint64_t choice = input_take(input, 1);
 
-    if (choice < 90)
+    if (choice < 20)
+        take_a_short_cut(link, choice % 2, take_length(input));
+    else if (choice < 90)
         link->ops->progress(link, (unsigned)choice % 16);
     else if (choice < 160)
         pattern_send(link, take_length(input));
