@@ -248,6 +248,7 @@ void session_begin(struct session *session, struct cm_id *cm)
              session->pair.card->context->device->name);
     if (session->calls) {
         session->owed = OWE_HELLO;
+        session_keep_ticking(session);
         session_transmit(session);
     }
 }

@@ -59,9 +59,14 @@ static bool needs_answer(const struct session *session)
 {
     const bool blocked = session->link.lent || (!session->link.writable && !session->sending_over);
 
-    return session->greeted &&
-           (blocked || session->owed || session->probing || session->sink.loan ||
-            mseq_after(session->mseq.vital, session->mseq.confirmed));
+    /*
+     * Soft-iWARP sends its acceptance before it watches the socket, and overlooks a Hello that
+     * comes in between until something follows it. The caller's probe is that something.
+     */
+    if (!session->greeted)
+        return session->calls;
+    return blocked || session->owed || session->probing || session->sink.loan ||
+           mseq_after(session->mseq.vital, session->mseq.confirmed);
 }
 
 /* The peer's card answers probes and Reads, so a process that is slow or stopped still passes. */

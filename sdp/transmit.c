@@ -206,18 +206,22 @@ static void add_probe(struct session *session)
     session->owed &= ~(unsigned)OWE_PROBE;
 }
 
-static void add_everything_owed(struct session *session)
+static void add_messages(struct session *session)
 {
-    if (session->owed & OWE_HELLO)
-        add_hello(session);
-    if (!session->greeted)
-        return;
     add_loan_messages(session);
     add_held(session);
     while ((session->owed & OWE_NOTES) && add_notes(session))
         continue;
     add_update(session);
-    if (session->owed & OWE_PROBE)
+}
+
+static void add_everything_owed(struct session *session)
+{
+    if (session->owed & OWE_HELLO)
+        add_hello(session);
+    if (session->greeted)
+        add_messages(session);
+    if ((session->owed & OWE_PROBE) && (session->greeted || session->calls))
         add_probe(session);
 }
 

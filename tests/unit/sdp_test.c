@@ -266,6 +266,24 @@ static uint64_t time_to_failure(bool card_answers)
     return waited;
 }
 
+static void a_probe_follows_an_unanswered_hello(void)
+{
+    const struct cm_event greeting = puppet_greeting();
+
+    puppet_open(&greeting, true, true);
+    for (int waited = 0; waited < 250; waited++)
+        puppet_wait(MILLISECOND);
+    CU_ASSERT(puppet.count[MID_HELLO] == 1 && puppet.reads == 1);
+    CU_ASSERT(time_to_failure(true) >= 10 * SECOND);
+    puppet_say_hello();
+    CU_ASSERT(puppet.link->writable);
+    expect_end(REASON_NONE);
+
+    puppet_open(&greeting, true, true);
+    CU_ASSERT(time_to_failure(false) <= 1500 * MILLISECOND);
+    expect_end(REASON_LINK_FAILED);
+}
+
 static void silence_fails_the_link_in_time(void)
 {
     for (int iwarp = 0; iwarp < 2; iwarp++) {
@@ -343,6 +361,7 @@ UNIT_MAIN(TEST(judges_greetings), TEST(the_listener_is_silent_until_the_hello),
           TEST(refuses_each_wrong_header_field), TEST(refuses_wrong_lengths),
           TEST(refuses_messages_out_of_turn), TEST(keeps_what_came_before_an_overrun),
           TEST(a_ping_pong_message_is_one_request), TEST(writes_merge_only_behind_one_in_flight),
-          TEST(on_iwarp_only_a_read_shows_delivery), TEST(silence_fails_the_link_in_time),
-          TEST(a_disconn_waits_for_the_fetch), TEST(an_end_that_only_reads_stays_settled),
-          TEST(lends_nothing_that_a_child_would_lose), TEST(remembers_silent_hosts_for_a_while))
+          TEST(on_iwarp_only_a_read_shows_delivery), TEST(a_probe_follows_an_unanswered_hello),
+          TEST(silence_fails_the_link_in_time), TEST(a_disconn_waits_for_the_fetch),
+          TEST(an_end_that_only_reads_stays_settled), TEST(lends_nothing_that_a_child_would_lose),
+          TEST(remembers_silent_hosts_for_a_while))
