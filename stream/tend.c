@@ -151,8 +151,11 @@ static void listen_to_link(struct conn *conn)
 {
     struct link *link = conn->link;
 
-    if (link->ops->drain(link))
+    /* In this order, so that an epoll set finds either the doorbell rung or its item hot. */
+    if (sys_events_now(link->fd, POLLIN)) {
         conn_wake(conn);
+        link->ops->drain(link);
+    }
     do {
         conn->service_wants = conn_unattended_wants(conn);
         link->ops->arm(link, conn->service_wants);
