@@ -14,23 +14,25 @@
 
 static const char *log_destination;
 
-/* What descriptor 2 was at the start, since a program may close it and reuse the number. */
-static struct stat first_stderr;
-static bool stderr_known;
+/* What descriptors 1 and 2 were at the start, since a program may close one and reuse its number.
+ */
+static struct stat first_outputs[STDERR_FILENO + 1];
+static bool outputs_known;
 
-void log_remember_stderr(void)
+void log_remember_outputs(void)
 {
     const int saved_errno = errno;
 
-    if (!stderr_known && fstat(STDERR_FILENO, &first_stderr) != 0)
-        memset(&first_stderr, 0, sizeof first_stderr);
-    stderr_known = true;
+    for (int fd = STDOUT_FILENO; fd <= STDERR_FILENO && !outputs_known; fd++)
+        if (fstat(fd, &first_outputs[fd]) != 0)
+            first_outputs[fd] = (struct stat){0};
+    outputs_known = true;
     errno = saved_errno;
 }
 
 void log_open(const char *destination)
 {
-    log_remember_stderr();
+    log_remember_outputs();
     log_destination = destination;
 }
 
@@ -50,14 +52,14 @@ static void write_file(int fd, const struct stat *file, const char *text, size_t
         sys_write(fd, text, length);
 }
 
-static void write_stderr(const char *text, size_t length)
+static void write_output(int fd, const char *text, size_t length)
 {
     struct stat now;
 
-    log_remember_stderr();
-    if (fstat(STDERR_FILENO, &now) == 0 && now.st_dev == first_stderr.st_dev &&
-        now.st_ino == first_stderr.st_ino)
-        write_file(STDERR_FILENO, &now, text, length);
+    log_remember_outputs();
+    if (fstat(fd, &now) == 0 && now.st_dev == first_outputs[fd].st_dev &&
+        now.st_ino == first_outputs[fd].st_ino)
+        write_file(fd, &now, text, length);
 }
 
 /* syslog() would share its name, options and socket with the program's own use of it. */
@@ -79,17 +81,28 @@ static void write_syslog(const char *text, size_t length)
     sys_close(fd);
 }
 
-void log_append(const char *path, const char *text, size_t length)
+static void append_to_path(const char *path, const char *text, size_t length)
 {
-    const int saved_errno = errno;
     const int fd = sys_open(path, O_WRONLY | O_APPEND | O_CREAT | O_NOCTTY | O_NONBLOCK, 0666);
     struct stat file;
 
-    if (fd >= 0) {
-        if (fstat(fd, &file) == 0)
-            write_file(fd, &file, text, length);
-        sys_close(fd);
-    }
+    if (fd < 0)
+        return;
+    if (fstat(fd, &file) == 0)
+        write_file(fd, &file, text, length);
+    sys_close(fd);
+}
+
+void log_append(const char *path, const char *text, size_t length)
+{
+    const int saved_errno = errno;
+
+    if (strcmp(path, "/dev/stdout") == 0)
+        write_output(STDOUT_FILENO, text, length);
+    else if (strcmp(path, "/dev/stderr") == 0)
+        write_output(STDERR_FILENO, text, length);
+    else
+        append_to_path(path, text, length);
     errno = saved_errno;
 }
 
@@ -119,7 +132,7 @@ void log_line(const char *format, ...)
     va_end(values);
 
     if (strcmp(log_destination, "stderr") == 0)
-        write_stderr(line, length);
+        write_output(STDERR_FILENO, line, length);
     else if (strcmp(log_destination, "syslog") == 0)
         write_syslog(line, length);
     else
@@ -136,6 +149,6 @@ void log_complain(const char *format, ...)
     va_start(values, format);
     const size_t length = finish_line(line, strlen(line), format, values);
     va_end(values);
-    write_stderr(line, length);
+    write_output(STDERR_FILENO, line, length);
     errno = saved_errno;
 }

@@ -3,8 +3,9 @@
 
 #include <stddef.h>
 
-/* Notes which file standard error is now. Nothing is ever written to another in its place. */
-void log_remember_stderr(void);
+/* Notes which files standard output and error are now. Nothing is written to others in their place.
+ */
+void log_remember_outputs(void);
 
 /* `destination` is "stderr", "syslog", an absolute path, or NULL for silence. It is not copied. */
 void log_open(const char *destination);

@@ -16,7 +16,7 @@
     X(FORK, "fork", "more than one process uses the socket")                                 \
     X(SANDBOX, "sandbox", "a program changed its credentials, namespaces or seccomp filter") \
     X(STALL, "stall", "the window stayed full, and the kernel's buffers are deeper")         \
-    X(LINK_FAILED, "link-failed", "the link died")                                           \
+    X(LINK_FAILED, "link-failed", "the link died, or the other end was killed")              \
     X(PROTOCOL, "protocol", "the other end sent a malformed or out-of-turn message")         \
     X(TIMEOUT, "timeout", "a hand-back did not finish in time, so the connection was reset")
 

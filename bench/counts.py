@@ -20,9 +20,9 @@ CARD = {"LD_LIBRARY_PATH": str(local.BUILD / "tests/simcard"), "SHUNT_CARRIERS":
 CARRIERS = {"shared memory": ("shm", {}), "simulated card": ("bcopy", CARD)}
 
 
-def count(carrier, wrapper=(), round_trips=ROUND_TRIPS, **more):
+def count(carrier, wrapper=(), round_trips=ROUND_TRIPS, idle=(), **more):
     path, variables = CARRIERS[carrier]
-    Load([[*wrapper, TOOLS / "counted", ADDRESS, SIZE, round_trips]], path,
+    Load([[*wrapper, TOOLS / "counted", ADDRESS, SIZE, round_trips, *idle]], path,
          variables={**variables, **more})
 
 
@@ -44,11 +44,11 @@ def read_profile(text):
     return instructions, calls
 
 
-def profile(carrier):
+def profile(carrier, **more):
     with tempfile.NamedTemporaryFile("r", dir=TMP) as file:
         count(carrier, ["valgrind", "-q", "--tool=callgrind", "--fair-sched=yes",
                         "--toggle-collect=counted_messages", "--compress-strings=no",
-                        "--compress-pos=no", f"--callgrind-out-file={file.name}"])
+                        "--compress-pos=no", f"--callgrind-out-file={file.name}"], **more)
         instructions, calls = read_profile(file.read())
     if not instructions["libshunt.so"]:
         raise Failure("callgrind saw no instruction of Shunt's")
@@ -57,6 +57,12 @@ def profile(carrier):
 
 def own_instructions(carrier):
     return {"value": profile(carrier)[0]["libshunt.so"] / MESSAGES}
+
+
+def epoll_growth(carrier):
+    few, many = (profile(carrier, idle=[idle], SHUNT_SHIFT_AFTER="0")[0]["libshunt.so"]
+                 for idle in (1, 100))
+    return {"value": many / few}
 
 
 def allocations(carrier):
@@ -112,6 +118,8 @@ def counts(_run):
         yield work(title, "instructions in libshunt.so", partial(own_instructions, carrier), 500)
         yield work(title, "system calls", partial(system_calls, carrier), 0.001)
         yield work(title, "allocations", partial(allocations, carrier), 0)
+        yield work(f"{title}, through epoll", "instructions with 200 idle sockets over those with 2",
+                   partial(epoll_growth, carrier), 1.2)
     yield work("Simulated card", "Send and Read requests", work_requests, 1.05)
     yield work("Simulated card", "KiB pinned by one end of a link", pinned, 512)
     yield work("Simulated card, a 1 MiB write by zcopy", "bytes in Sends", copied_by_zcopy, 128)

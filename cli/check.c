@@ -224,7 +224,8 @@ const struct command check_command = {
             "  --role ROLE        client or server\n"
             "  --address ADDRESS  the server's address\n"
             "  --port PORT        the server's port\n\n"
-            "The exit status is 1 if there is a fault.\n",
+            "The exit status is 1 if there is a fault. --convert leaves out rules that can never\n"
+            "match, with a warning and status 0.\n",
     .run = run,
     .more_help = conf_print_help,
 };

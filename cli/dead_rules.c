@@ -94,6 +94,8 @@ static const char *own_fault(const struct rule *rule)
         return "no connection has port 0";
     if (rule->program && strchr(rule->program, '/'))
         return "a program is matched by its name, without the directory";
+    if (rule->program && strchr(rule->program, ','))
+        return "program takes one name, so write a rule for each; ? matches a comma in a name";
     return NULL;
 }
 

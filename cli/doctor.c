@@ -15,6 +15,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #define COMMENT_COLUMN 32
@@ -50,7 +51,7 @@ static bool is_known_variable(const char *name)
     for (enum setting_id id = 0; id < SETTING_COUNT; id++)
         if (!strcmp(name, setting_table[id].variable))
             return true;
-    return !strcmp(name, "SHUNT_CONFIG");
+    return !strcmp(name, "SHUNT_CONFIG") || !strcmp(name, SUMMARY_VARIABLE);
 }
 
 static void examine_variables(void)
@@ -72,8 +73,12 @@ static void examine_destination(const char *what, const char *path)
         return;
 
     char *copy = format_text("%s", path);
+    struct stat status;
 
-    if (access(path, W_OK) != 0 && (errno != ENOENT || access(dirname(copy), W_OK | X_OK) != 0))
+    if (stat(path, &status) == 0 && S_ISDIR(status.st_mode))
+        finding_print(FINDING_FAULT, "name a file in it", "the %s %s is a directory", what, path);
+    else if (access(path, W_OK) != 0 &&
+             (errno != ENOENT || access(dirname(copy), W_OK | X_OK) != 0))
         finding_print(FINDING_FAULT, "make the file, and let the program's user write it",
                       "the %s %s cannot be written: %s", what, path, strerror(errno));
     free(copy);

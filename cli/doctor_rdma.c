@@ -54,7 +54,8 @@ static size_t examine_ports(enum finding absence)
         finding_print(absence,
                       "load the card's driver and rdma_ucm, and install ibverbs-providers; without "
                       "a card, `rdma link add rxe0 type rxe netdev NAME` makes a slow one",
-                      "there is no RDMA device, so connections to other hosts stay on TCP");
+                      "there is no RDMA device, so connections to other hosts %s",
+                      absence == FINDING_FAULT ? "that a rule forces are reset" : "stay on TCP");
     for (const struct survey_port *port = ports; port < ports + count; port++) {
         if (port->error)
             finding_print(FINDING_FAULT, "let this user read and write /dev/infiniband/*",

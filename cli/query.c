@@ -46,6 +46,12 @@ static union endpoint server_of(const struct query *query)
     return server;
 }
 
+static void print_caveat(enum use use, const struct configuration *configuration)
+{
+    if (use == USE_AUTO && configuration->settings.carriers == 0)
+        puts("It stays on TCP all the same, since carriers is none.");
+}
+
 const char *query_answer(const struct query *query, const struct configuration *configuration)
 {
     const enum role role = query->roles == ROLE_BIT(ROLE_SERVER) ? ROLE_SERVER : ROLE_CLIENT;
@@ -64,8 +70,10 @@ const char *query_answer(const struct query *query, const struct configuration *
         printf(": ");
         conf_print_rule(&rule);
         putchar('\n');
+        print_caveat(rule.use, configuration);
         return NULL;
     }
     puts("auto: no rule matches");
+    print_caveat(USE_AUTO, configuration);
     return NULL;
 }

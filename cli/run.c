@@ -94,7 +94,7 @@ static void private_report_remove(struct private_report *report)
     free(report->directory);
 }
 
-/* Line by line, because other processes may be appending to the same report. */
+/* Line by line, because other processes may be appending to the same file. */
 static void copy_report(FILE *from, const char *path)
 {
     FILE *to = fopen(path, "ae");
@@ -106,7 +106,7 @@ static void copy_report(FILE *from, const char *path)
     while (good && getline(&line, &size, from) > 0)
         good = fputs(line, to) >= 0 && fflush(to) == 0;
     if (!good)
-        warn("cannot add to the report %s", path);
+        warn("cannot add to %s", path);
     if (to)
         fclose(to);
     free(line);
@@ -114,14 +114,11 @@ static void copy_report(FILE *from, const char *path)
 
 static int run_with_summary(char **argv)
 {
-    struct configuration configuration;
+    const char *const outer = startup_variable(SUMMARY_VARIABLE); /* of an enclosing run */
     struct private_report report;
 
-    startup_capture();
-    configuration_init(&configuration, ignore_problem);
-    sources_read(&configuration);
     private_report_open(&report);
-    set_variable("SHUNT_REPORT", report.path);
+    set_variable(SUMMARY_VARIABLE, report.path);
 
     const int status = child_run(argv);
 
@@ -129,10 +126,9 @@ static int run_with_summary(char **argv)
     if (WIFSIGNALED(status))
         warnx("%s was killed (%s); connections that it still had are not counted", argv[0],
               strsignal(WTERMSIG(status)));
-    if (configuration.settings.report)
-        copy_report(report.file, configuration.settings.report);
+    if (outer && *outer)
+        copy_report(report.file, outer);
     private_report_remove(&report);
-    configuration_free(&configuration);
     return status;
 }
 

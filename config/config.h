@@ -32,10 +32,13 @@ struct settings {
     uint64_t handback_timeout_ms;
     uint64_t stall_timeout_ms;
     uint64_t max_meetings;
-    unsigned carriers;  /* ALLOW_ bits */
-    const char *log;    /* as log_open() takes it */
-    const char *report; /* an absolute path, or NULL */
+    unsigned carriers;   /* ALLOW_ bits */
+    const char *log;     /* as log_open() takes it */
+    const char *report;  /* an absolute path, or NULL */
+    const char *summary; /* a second report, which `shunt run --summary` names and reads */
 };
+
+#define SUMMARY_VARIABLE "SHUNT_SUMMARY_FILE"
 
 /* Holds the defaults until config_load(), and never changes after it. */
 extern struct settings settings;

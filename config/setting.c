@@ -115,6 +115,18 @@ static bool parse_carriers(const struct entry *entry, unsigned *value)
     return true;
 }
 
+/* What such a name leads to changes when the program reuses the number. */
+static bool names_a_descriptor(const char *path)
+{
+    static const char prefixes[][24] = {"/dev/fd/", "/dev/stdin", "/proc/self/fd/",
+                                        "/proc/thread-self/fd/"};
+
+    for (size_t i = 0; i < COUNT_OF(prefixes); i++)
+        if (strncmp(path, prefixes[i], strlen(prefixes[i])) == 0)
+            return true;
+    return false;
+}
+
 static bool parse_destination(const struct entry *entry, const char **value)
 {
     const bool log = entry->setting->kind == KIND_LOG;
@@ -141,6 +153,9 @@ static bool parse_destination(const struct entry *entry, const char **value)
     if (!name)
         return false;
     word_copy(text, name, text.length + 1);
+    if (names_a_descriptor(name))
+        return refuse(entry,
+                      "a file, /dev/stdout or /dev/stderr, since other descriptors get reused");
     *value = startup_path(entry->configuration, name, entry->place);
     return *value != NULL;
 }

@@ -74,10 +74,17 @@ static size_t count_port_ranges(const struct reader *reader, const config_settin
     return count;
 }
 
-/* "5,000" is either one port or two. */
-static bool is_thousands(const struct rule *rule, struct word word)
+/* "5,000" and "6,379" are either one port or two. "80,443" is too large for one. */
+static bool is_thousands(const struct rule *rule, struct word text, struct word word)
 {
-    return rule->port_count > 0 && word.length >= 3 && word.start[0] == '0' && word.start[1] != 'x';
+    uint64_t thousands;
+    uint64_t rest;
+
+    if (rule->port_count > 0 && word.length >= 3 && word.start[0] == '0' && word.start[1] != 'x')
+        return true;
+    return word.start == text.start + 2 && text.length == 5 &&
+           word_to_number(word_between(text.start, text.start + 1), 1, 9, &thousands) &&
+           word_to_number(word, 100, 999, &rest);
 }
 
 static bool read_ports(const struct reader *reader, const config_setting_t *node, struct rule *rule)
@@ -91,9 +98,10 @@ static bool read_ports(const struct reader *reader, const config_setting_t *node
     rule->ports = configuration_allocate(reader->configuration, count * sizeof *rule->ports);
     for (unsigned i = 0; rule->ports && i < item_count(reader, node); i++) {
         item_text(reader, node, i, &text);
-        while (word_next(&text, ",", &word)) {
-            const char *cause = is_thousands(rule, word)
-                                    ? "is ambiguous after a comma; write each port without commas"
+        for (struct word rest = text; word_next(&rest, ",", &word);) {
+            const char *cause = is_thousands(rule, text, word)
+                                    ? "is ambiguous after a comma; write one port without it, or "
+                                      "two as a list in [ ]"
                                     : port_range_parse(word, 1, &rule->ports[rule->port_count++]);
 
             if (cause)

@@ -51,6 +51,7 @@ void sources_read(struct configuration *configuration)
     if (name || default_file_exists())
         shunt_conf_read(configuration, name ? name : DEFAULT_CONFIG_FILE);
     read_libsdp(configuration);
+    configuration->settings.summary = value_of(SUMMARY_VARIABLE);
     for (enum setting_id id = 0; id < SETTING_COUNT; id++) {
         const char *variable = setting_table[id].variable;
         const char *value = value_of(variable);

@@ -20,10 +20,12 @@ $(SIMCARD)/rules $(SIMCARD)/seeds:
 
 -include $(wildcard $(BUILD)/obj/tests/simcard/*.d $(BUILD)/obj/tests/simcard/*/*.d)
 
-# The same under ASan and UBSan, after mk/conformance.mk has built the library there.
+# The same, the fuzz targets and the command under ASan and UBSan, after mk/conformance.mk has built
+# the library there.
 TEST_PROGRAMS += $(if $(SANITIZE),,sanitized-simcard)
 
 .PHONY: sanitized-simcard
 sanitized-simcard: sanitized-asan
 	@$(MAKE) --no-print-directory BUILD=$(BUILD)/asan SANITIZE=$(SANITIZE_asan) CFLAGS='-O1 -g' \
-		$(BUILD)/asan/tests/simcard/seeds
+		$(BUILD)/asan/tests/simcard/seeds $(BUILD)/asan/shunt \
+		$(patsubst %,$(BUILD)/asan/tests/%_seeded,sdp shm_ring shm_meeting)

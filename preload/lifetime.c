@@ -112,7 +112,7 @@ __attribute__((constructor)) static void start(void)
 
     (void)REAL(close);
     self_adopt();
-    log_remember_stderr();
+    log_remember_outputs();
     if (stream_end() == 0)
         config_capture();
     register_handlers();

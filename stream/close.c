@@ -42,7 +42,7 @@ void conn_let_go(struct conn *conn)
 {
     const int fd = conn->fd;
 
-    if (settings.report && !conn->connected && !conn->share && conn->phase != PHASE_UNCONNECTED)
+    if (report_is_wanted() && !conn->connected && !conn->share && conn->phase != PHASE_UNCONNECTED)
         conn->must_report = has_peer(fd);
     report_connection(conn);
     if (fd < 0)

@@ -99,7 +99,7 @@ static void begin(struct conn *conn, bool connected)
     conn->phase = PHASE_COUNTING;
     conn_set_reason(conn, REASON_SHORT);
     meet_apply_rules(conn);
-    records_publish(conn);
+    records_publish_new(conn);
 }
 
 void stream_connecting(int fd, const struct sockaddr *peer, socklen_t length, bool done)

@@ -6,8 +6,7 @@
 
 #include <sys/resource.h>
 
-#define SLOTS 262143
-#define FILE_SIZE (sizeof(struct record_file) + SLOTS * sizeof(struct record))
+#define MOST_SLOTS 262143
 
 static struct records {
     struct lock lock;
@@ -15,30 +14,53 @@ static struct records {
     bool tried;
     bool visible;
     int fd;
+    uint32_t slots;
     uint32_t used;
+    uint32_t taken;
     uint64_t first_free; /* 1 + its index; a free slot keeps the next in `sent` */
     uint64_t serial;
 } records;
 
-static void open_file(void)
+static size_t file_size(void)
+{
+    return sizeof(struct record_file) + records.slots * sizeof(struct record);
+}
+
+/* Growing a file past the limit would raise SIGXFSZ. */
+static uint32_t slots_allowed(void)
 {
     struct rlimit limit;
-    void *file = NULL;
 
+    if (getrlimit(RLIMIT_FSIZE, &limit) != 0 || limit.rlim_cur < sizeof(struct record_file))
+        return 0;
+    return (uint32_t)min_size((limit.rlim_cur - sizeof(struct record_file)) / sizeof(struct record),
+                              MOST_SLOTS);
+}
+
+static void unmap_file(void)
+{
+    if (records.file)
+        munmap(records.file, file_size());
+    records.file = NULL;
+    records.first_free = records.used = 0;
+}
+
+static void open_file(void)
+{
+    unmap_file();
     records.tried = true;
-    /* Growing a file past the limit would raise SIGXFSZ. */
-    if (getrlimit(RLIMIT_FSIZE, &limit) != 0 || limit.rlim_cur < FILE_SIZE)
+    records.slots = slots_allowed();
+    if (records.slots == 0)
         return;
     records.fd = own_fd_adopt(memfd_create(RECORD_FILE_NAME, MFD_CLOEXEC | MFD_ALLOW_SEALING));
-    if (records.fd >= 0 && ftruncate(records.fd, FILE_SIZE) == 0 &&
+    if (records.fd >= 0 && ftruncate(records.fd, (off_t)file_size()) == 0 &&
         REAL(fcntl)(records.fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW) == 0)
-        file = sys_map_sparse(FILE_SIZE, MAP_SHARED, records.fd);
-    if (!file) {
+        records.file = sys_map_sparse(file_size(), MAP_SHARED, records.fd);
+    if (!records.file) {
         own_fd_close(records.fd);
         return;
     }
-    madvise(file, FILE_SIZE, MADV_DONTDUMP);
-    records.file = file;
+    madvise(records.file, file_size(), MADV_DONTDUMP);
     records.visible = true;
     records.file->version = RECORD_VERSION;
     records.file->pid = self_pid();
@@ -47,9 +69,7 @@ static void open_file(void)
 
 static struct record *take_slot(void)
 {
-    if (!records.tried)
-        open_file();
-    if (!records.file)
+    if (!records.visible)
         return NULL;
     if (records.first_free > 0 && records.first_free <= records.used) {
         struct record *slot = &records.file->slots[records.first_free - 1];
@@ -57,24 +77,38 @@ static struct record *take_slot(void)
         records.first_free = slot->sent[0];
         return slot;
     }
-    if (records.used == SLOTS)
+    if (records.used == records.slots)
         return NULL;
     records.file->used = ++records.used;
     return &records.file->slots[records.used - 1];
 }
 
-void records_publish(struct conn *conn)
+static void publish(struct conn *conn, bool tries_again)
 {
     if (conn->record != &conn->facts)
         return;
     lock_take(&records.lock);
+    if (!records.visible && records.taken == 0 && (tries_again || !records.tried))
+        open_file();
+
     struct record *slot = take_slot();
     if (slot) {
         *slot = conn->facts;
         __atomic_store_n(&slot->serial, ++records.serial, __ATOMIC_RELEASE);
         conn->record = slot;
+        records.taken++;
     }
     lock_release(&records.lock);
+}
+
+void records_publish(struct conn *conn)
+{
+    publish(conn, false);
+}
+
+void records_publish_new(struct conn *conn)
+{
+    publish(conn, true);
 }
 
 void records_withdraw(struct conn *conn)
@@ -90,6 +124,7 @@ void records_withdraw(struct conn *conn)
     __atomic_store_n(&slot->serial, 0, __ATOMIC_RELEASE);
     slot->sent[0] = records.first_free;
     records.first_free = (uint64_t)(slot - records.file->slots) + 1;
+    records.taken--;
     lock_release(&records.lock);
 }
 
@@ -103,6 +138,12 @@ struct record records_snapshot(const struct conn *conn)
     return record;
 }
 
+static void withdraw_each(struct conn *conn, void *unused)
+{
+    (void)unused;
+    records_withdraw(conn);
+}
+
 void records_hide(void)
 {
     lock_take(&records.lock);
@@ -110,14 +151,14 @@ void records_hide(void)
         own_fd_close(records.fd);
     records.visible = false;
     lock_release(&records.lock);
+    conn_for_each(withdraw_each, NULL);
 }
 
 void records_after_fork(void)
 {
     if (records.visible)
         own_fd_close(records.fd);
-    if (records.file)
-        munmap(records.file, FILE_SIZE);
+    unmap_file();
     records = (struct records){0};
 }
 

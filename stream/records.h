@@ -5,12 +5,16 @@
 
 /* If there is no room the record stays private, and only the report shows it. */
 void records_publish(struct conn *conn);
+
+/* The same for a new connection, which is worth another try at making the file. */
+void records_publish_new(struct conn *conn);
+
 void records_withdraw(struct conn *conn);
 
 /* A copy, with the reason that a user should see. */
 struct record records_snapshot(const struct conn *conn);
 
-/* Gives the file's descriptor up. The process disappears from `shunt stat`. */
+/* Gives the file's descriptor up. The process is out of `shunt stat` until it has a new one. */
 void records_hide(void);
 
 /* The file is the parent's. The child counts from zero, in a file of its own. */

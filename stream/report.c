@@ -37,12 +37,21 @@ static void write_line(const struct record *record)
         "\"sent\":" COUNTS_FORMAT ",\"received\":" COUNTS_FORMAT "}\n",
         self_pid(), endpoint_format(&record->local, local), endpoint_format(&record->peer, peer),
         carriers[record->carrier], reason, COUNTS(record->sent), COUNTS(record->received));
-    log_append(settings.report, line, (size_t)length);
+
+    if (settings.report)
+        log_append(settings.report, line, (size_t)length);
+    if (settings.summary)
+        log_append(settings.summary, line, (size_t)length);
+}
+
+bool report_is_wanted(void)
+{
+    return settings.report || settings.summary;
 }
 
 void report_connection(struct conn *conn)
 {
-    if (!settings.report || conn->phase == PHASE_UNCONNECTED)
+    if (!report_is_wanted() || conn->phase == PHASE_UNCONNECTED)
         return;
 
     const struct record record = records_snapshot(conn);

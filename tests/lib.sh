@@ -9,7 +9,8 @@ set -u
 . "$ROOT/tests/helpers.sh"
 
 # Neither the caller's settings nor the machine's may change a result.
-unset "${!SHUNT_@}" LIBSDP_CONFIG_FILE SIMPLE_LIBSDP
+unset "${!SHUNT_@}" LIBSDP_CONFIG_FILE SIMPLE_LIBSDP ALWAYS_USE_SDP
+[[ ! -e /etc/shunt.conf ]] || export SHUNT_CONFIG=/dev/null
 
 SUITE_ARGUMENTS=("$@")
 TMP=$(mktemp -d -t shunt-test.XXXXXX)

@@ -148,18 +148,23 @@ static void spawn_by(step_function *step, enum program program, enum reason reas
     tell(c.far, expect_hand_back, reason);
 }
 
-#define SPAWN_CASE(name, program)                      \
-    CASE(by_##name, PROCESSES)                         \
-    {                                                  \
-        spawn_by(call_##name, program, REASON_ESCAPE); \
-    }
+static void spawn_after_the_writer_has_shut_down(step_function *step)
+{
+    const struct cast c = ready_for(WITHOUT_SHUNT);
 
-SPAWN_CASE(fork_and_exec, WITHOUT_SHUNT)
-SPAWN_CASE(vfork, WITHOUT_SHUNT)
-SPAWN_CASE(posix_spawn, WITHOUT_SHUNT)
-SPAWN_CASE(posix_spawnp, WITH_SHUNT)
-SPAWN_CASE(system, WITH_SHUNT)
-SPAWN_CASE(popen, WITHOUT_SHUNT)
+    tell(c.far, shut, SHUT_WR);
+    tell(c.near, await_event, POLLRDHUP);
+
+    struct actor *child = offspring(c.near, step);
+
+    tell(child, get, 5000);
+    leave(child);
+    finish(c.near);
+    tell(c.near, get_eof, 0);
+    tell(c.near, put, 100);
+    tell(c.far, get_unread, 0);
+    tell(c.far, expect_hand_back, REASON_ESCAPE);
+}
 
 CASE(after_the_writer_has_shut_down, PROCESSES)
 {
@@ -219,19 +224,30 @@ static void spawn_after_the_writer_has_exited(step_function *step)
     tell(reader, get_eof, 0);
 }
 
-CASE(fork_and_exec_after_the_writer_has_exited, PROCESSES)
-{
-    spawn_after_the_writer_has_exited(call_fork_and_exec);
-}
+#define SPAWN_CASES(name)                                    \
+    CASE(by_##name, PROCESSES)                               \
+    {                                                        \
+        spawn_by(call_##name, WITHOUT_SHUNT, REASON_ESCAPE); \
+        spawn_by(call_##name, WITH_SHUNT, REASON_ESCAPE);    \
+    }                                                        \
+    CASE(name##_after_the_writer_has_shut_down, PROCESSES)   \
+    {                                                        \
+        spawn_after_the_writer_has_shut_down(call_##name);   \
+    }                                                        \
+    CASE(name##_after_the_writer_has_exited, PROCESSES)      \
+    {                                                        \
+        spawn_after_the_writer_has_exited(call_##name);      \
+    }
 
-CASE(vfork_after_the_writer_has_exited, PROCESSES)
-{
-    spawn_after_the_writer_has_exited(call_vfork);
-}
+SPAWN_CASES(fork_and_exec)
+SPAWN_CASES(vfork)
+SPAWN_CASES(posix_spawn)
+SPAWN_CASES(system)
+SPAWN_CASES(popen)
 
-CASE(posix_spawn_after_the_writer_has_exited, PROCESSES)
+CASE(by_posix_spawnp, PROCESSES)
 {
-    spawn_after_the_writer_has_exited(call_posix_spawn);
+    spawn_by(call_posix_spawnp, WITH_SHUNT, REASON_ESCAPE);
 }
 
 CASE(both_ends_at_once, PROCESSES)

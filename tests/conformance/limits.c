@@ -129,15 +129,14 @@ static bool some_meeting_was_refused(const struct pair *pairs)
     return false;
 }
 
-/* The accepting ends have escaped, so nobody comes to the meetings of the connecting ones. */
-CASE_WITH(pending_meetings_are_bounded, SHUNT_ONLY,
-          "SHUNT_MAX_MEETINGS=2 SHUNT_SHIFT_AFTER=0 SHUNT_MEET_TIMEOUT_MS=1000")
+/* The far ends have escaped, so nobody comes to the meetings of the near ones. */
+static void leave_meetings_unanswered(bool near_accepts)
 {
     struct pair pairs[UNANSWERED];
 
     for (size_t i = 0; i < UNANSWERED; i++) {
         pairs[i] = cold_pair();
-        if (record_of(pairs[i].near).accepted)
+        if (record_of(pairs[i].near).accepted != near_accepts)
             pairs[i] = (struct pair){pairs[i].far, pairs[i].near};
         set_option(pairs[i].far->fd, SOL_SOCKET, UNKNOWN_OPTION, 1);
     }
@@ -151,6 +150,18 @@ CASE_WITH(pending_meetings_are_bounded, SHUNT_ONLY,
         exchange(pairs[i]);
         expect_tcp(pairs[i].far, REASON_ESCAPE);
     }
+}
+
+CASE_WITH(pending_meetings_are_bounded, SHUNT_ONLY,
+          "SHUNT_MAX_MEETINGS=2 SHUNT_SHIFT_AFTER=0 SHUNT_MEET_TIMEOUT_MS=1000")
+{
+    leave_meetings_unanswered(false);
+}
+
+CASE_WITH(pending_calls_are_bounded, SHUNT_ONLY,
+          "SHUNT_MAX_MEETINGS=1 SHUNT_SHIFT_AFTER=0 SHUNT_MEET_TIMEOUT_MS=1000")
+{
+    leave_meetings_unanswered(true);
 }
 
 STEP(wait_every_way_without_descriptors)

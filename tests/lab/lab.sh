@@ -128,7 +128,7 @@ lab_boot() {
 lab_write_job() {
     local lab_name
     echo 'set -eu -o pipefail; shopt -s inherit_errexit extglob'
-    for lab_name in ROOT BUILD TMP LIBSHUNT UNPACKED PATH LD_LIBRARY_PATH \
+    for lab_name in ROOT BUILD TMP LIBSHUNT UNPACKED PATH LD_LIBRARY_PATH ${SHUNT_CONFIG:+SHUNT_CONFIG} \
         $(compgen -v | grep -vxE "${lab_private}lab_.*|BASH.*|FUNCNAME|PIPESTATUS|never_ready"); do
         declare -p "$lab_name"
     done

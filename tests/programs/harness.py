@@ -236,7 +236,7 @@ class Trial:
     def judge_staying(self, role, records):
         for record in records:
             check(
-                record["reason"] in self.case.stays,
+                record["reason"] in self.case.stays and record["carrier"] == "tcp",
                 f"{role} should be on TCP for one of {self.case.stays}: {record}",
             )
         reasons = ", ".join(sorted({record["reason"] for record in records}))

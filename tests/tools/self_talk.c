@@ -1,10 +1,11 @@
 /*
- * self_talk PORT short|busy|hold|flow|hostile [FILE]
+ * self_talk PORT short|busy|hold|starve|flow|hostile [FILE]
  *
  * Connects to itself on loopback and checks what comes back. "short" stops after three messages,
  * the others once Shunt has made up its mind. It then prints the client's carrier. "hold" stays
  * idle until it is killed, and "flow" goes on talking. "hostile" first does what daemons do: it
  * wipes its arguments and environment, changes its directory, and puts FILE on descriptors 2 to 9.
+ * "starve" is "hold" after another connection has seen the process run out of descriptors.
  */
 #include "base/clock.h"
 #include "base/reason.h"
@@ -98,6 +99,19 @@ static void connect_to_self(uint16_t port, int *client, int *server)
     close(listener);
 }
 
+static void starve(uint16_t port)
+{
+    int client;
+    int server;
+    int last = -1;
+
+    connect_to_self(port, &client, &server);
+    for (int fd; (fd = socket(AF_INET, SOCK_STREAM, 0)) >= 0;)
+        last = fd;
+    while (last > STDERR_FILENO)
+        close(last--);
+}
+
 int main(int argc, char **argv)
 {
     const uint64_t deadline = clock_now() + PATIENCE;
@@ -107,11 +121,16 @@ int main(int argc, char **argv)
     int server;
 
     if (argc < 3 || (!strcmp(argv[2], "hostile") && argc < 4))
-        errx(2, "usage: self_talk PORT short|busy|hold|flow|hostile [FILE]");
+        errx(2, "usage: self_talk PORT short|busy|hold|starve|flow|hostile [FILE]");
     alarm(LIFE_SECONDS);
     if (!strcmp(argv[2], "hostile"))
         turn_hostile(argv, argv[3]);
-    connect_to_self((uint16_t)strtoul(argv[1], NULL, 10), &client, &server);
+
+    const uint16_t port = (uint16_t)strtoul(argv[1], NULL, 10);
+
+    if (!strcmp(argv[2], "starve"))
+        starve(port);
+    connect_to_self(port, &client, &server);
     if (pthread_create(&thread, NULL, echo, &server) != 0)
         errx(1, "cannot start a thread");
     for (int round = strcmp(argv[2], "short") ? LEAST_ROUNDS : 3; round > 0; round--)
@@ -120,7 +139,7 @@ int main(int argc, char **argv)
         round_trip(client);
     puts(record.carrier == CARRIER_SHM ? "shm" : "tcp");
     fflush(stdout);
-    while (!strcmp(argv[2], "hold"))
+    while (!strcmp(argv[2], "hold") || !strcmp(argv[2], "starve"))
         pause();
     while (!strcmp(argv[2], "flow") && usleep(1000) == 0)
         round_trip(client);
