@@ -6,6 +6,7 @@
 
 #include "base/compiler.h"
 
+#include <execinfo.h>
 #include <fcntl.h>
 #include <grp.h>
 #include <poll.h>
@@ -41,7 +42,7 @@ int __vdprintf_chk(int fd, int level, const char *format, va_list values);
     X(close) X(close_range) X(dup) X(dup2) X(dup3) \
     X(poll) X(ppoll) X(select) X(pselect) \
     X(epoll_create) X(epoll_create1) X(epoll_ctl) X(epoll_wait) X(epoll_pwait) X(epoll_pwait2) \
-    X(fdopen) X(vdprintf) X(__vdprintf_chk) X(syscall) \
+    X(fdopen) X(vdprintf) X(__vdprintf_chk) X(backtrace_symbols_fd) X(syscall) \
     X(sigaction) X(signal) X(sysv_signal) \
     X(clone) X(fork) X(vfork) X(_Fork) X(daemon) X(_exit) X(pthread_exit) \
     X(execve) X(execvpe) X(fexecve) X(execveat) X(system) X(popen) \

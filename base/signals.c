@@ -75,6 +75,12 @@ static bool put_off(int number, const siginfo_t *info, ucontext_t *context)
     return true;
 }
 
+static void unblock_on_return(ucontext_t *context, uint64_t signals)
+{
+    for (; signals != 0; signals &= signals - 1)
+        sigdelset(&context->uc_sigmask, __builtin_ctzll(signals) + 1);
+}
+
 static void trampoline(int number, siginfo_t *info, void *context)
 {
     if (signal_state.depth > 0) {
@@ -87,10 +93,13 @@ static void trampoline(int number, siginfo_t *info, void *context)
     }
     /* The kernel too passes all three arguments to either kind of handler. */
     const uintptr_t outer = handler_frame;
+    const uint64_t blocked = signal_state.blocked;
 
     handler_frame = (uintptr_t)__builtin_frame_address(0);
     installed[number].handler(number, info, context);
     handler_frame = outer;
+    /* The handler came just before signals_deliver(), and a call that it made has done that job. */
+    unblock_on_return(context, blocked & ~signal_state.blocked);
 }
 
 bool signals_in_handler(void)
@@ -109,6 +118,19 @@ void signals_deliver(void)
     signal_state.interrupts = false;
     change_mask(SIG_UNBLOCK, __atomic_exchange_n(&signal_state.blocked, 0, __ATOMIC_RELAXED));
     errno = saved_errno;
+}
+
+uint64_t signals_own_mask(void)
+{
+    uint64_t mask = 0;
+
+    REAL(syscall)(SYS_rt_sigprocmask, SIG_BLOCK, NULL, &mask, sizeof mask);
+    return mask & ~signal_state.blocked;
+}
+
+void signals_keep_blocked(uint64_t mask)
+{
+    __atomic_fetch_and(&signal_state.blocked, ~mask, __ATOMIC_RELAXED);
 }
 
 bool signals_caught_outside(const sigset_t *mask)

@@ -47,6 +47,12 @@ static inline bool signals_caught(void)
 /* Whether a caught signal is one that `mask` lets through. A NULL mask lets all through. */
 bool signals_caught_outside(const sigset_t *mask);
 
+/* The signals that the program itself has blocked in this thread. */
+uint64_t signals_own_mask(void);
+
+/* Keeps signals_deliver() from unblocking these. */
+void signals_keep_blocked(uint64_t mask);
+
 /* Until this is called the program's handlers are installed as they are, and never put off. */
 void signals_intercept(void);
 

@@ -65,3 +65,9 @@ EXPORT int __dprintf_chk(int fd, int level, const char *format, ...)
     va_end(values);
     return result;
 }
+
+EXPORT void backtrace_symbols_fd(void *const *frames, int count, int fd)
+{
+    stream_escape(fd);
+    REAL(backtrace_symbols_fd)(frames, count, fd);
+}

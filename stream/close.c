@@ -47,6 +47,8 @@ void conn_let_go(struct conn *conn)
     report_connection(conn);
     if (fd < 0)
         return;
+    if (conn->phase == PHASE_ENGAGED)
+        tx_update_guard(conn);
     if (conn->aborted)
         kernel_set_linger(fd, (struct linger){.l_onoff = 1});
     /* At exit the descriptor stays open, and stdio or another thread may still use it. */

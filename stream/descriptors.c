@@ -17,6 +17,8 @@
 struct fd_map table;
 struct lock table_lock;
 
+static _Atomic int highest_copy;
+
 /* `still_open` is false if the program closed it behind the library's back. */
 static void drop(int fd, bool still_open)
 {
@@ -159,6 +161,9 @@ void stream_accepted(int listener, int fd)
 
 void stream_copied(int fd, int copy)
 {
+    for (int seen = highest_copy;
+         copy > seen && !atomic_compare_exchange_weak(&highest_copy, &seen, copy);)
+        ;
     if ((!stream_tracks(fd) && !stream_tracks(copy)) || self_is_borrowed())
         return;
 
@@ -201,4 +206,9 @@ int stream_next(int fd)
 int stream_end(void)
 {
     return fd_map_end(&table);
+}
+
+int stream_highest_seen(void)
+{
+    return highest_copy >= stream_end() ? highest_copy : stream_end() - 1;
 }

@@ -28,3 +28,6 @@ int stream_next(int fd);
 
 /* No descriptor from here on has ever been tracked. */
 int stream_end(void);
+
+/* The highest number of any descriptor that the library has seen the program get. */
+int stream_highest_seen(void);

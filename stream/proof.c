@@ -223,8 +223,7 @@ static bool on_proof(struct conn *conn, uint64_t at, uint64_t tag)
     /* The writer will find NOTE_STOP in place of NOTE_READY. */
     if (rx->state >= RX_STOPPED)
         return true;
-    if (rx->state != RX_OFFERED || rx->proof_at != NOWHERE || rx->asked_until ||
-        at < rx->tcp_read || at == NOWHERE)
+    if (rx->state != RX_OFFERED || rx->proof_at != NOWHERE || rx->asked_until || at == NOWHERE)
         return false;
     rx->asked_at = at;
     rx->asked_until = clock_now() + CATCH_UP;
@@ -242,6 +241,9 @@ void proof_admit(struct conn *conn)
         service_wake_at(&conn->kernel_task, rx->asked_until);
         return;
     }
+    /* A stranger could name a place that the stream never reaches, and bar every escape. */
+    if (rx->tcp_read + kernel_unread(conn->fd) < rx->asked_at)
+        return;
     rx->asked_until = 0;
     if (rx->tcp_read > rx->asked_at) {
         conn_fail_link(conn, REASON_UNPROVEN);

@@ -113,7 +113,10 @@ unsigned conn_events(struct conn *conn, unsigned interest)
 
     if (interest & POLL_WRITABLE) {
         conn->out_edges += tx->blocked && (events & POLLOUT);
-        tx->blocked = !(events & POLLOUT);
+        if (events & POLLOUT)
+            tx->blocked = false;
+        else
+            conn_note_full(conn);
     }
     return events & (interest | POLLERR | POLLHUP);
 }
@@ -144,10 +147,13 @@ void conn_arm(struct conn *conn, unsigned interest)
 
 void conn_drain(struct conn *conn)
 {
-    if (!conn_has_live_link(conn) || !conn->link->ops->drain(conn->link))
+    if (!conn_has_live_link(conn))
         return;
-    /* Whoever else had armed the link, the service included, must look and arm again. */
+    /*
+     * Whoever else had armed the link, the service included, must look and arm again. This comes
+     * first, so that an epoll set finds either the doorbell rung or its item hot.
+     */
     conn_wake(conn);
-    if (conn->lease_until == 0)
+    if (conn->link->ops->drain(conn->link) && conn->lease_until == 0)
         service_wake(&conn->task);
 }

@@ -76,6 +76,11 @@ bool rx_on_shift(struct conn *conn, const struct note *note)
     /* A remote writer waits for NOTE_READY, and will find NOTE_STOP in its place. */
     if (rx->state > RX_STOPPED || (rx->state == RX_STOPPED && !local))
         return true;
+    /* This thread was held up in a read for so long that the writer has gone on over TCP. */
+    if (note->value[0] < rx->tcp_read && !local) {
+        conn_fail_link(conn, REASON_LINK_FAILED);
+        return true;
+    }
     if (note->value[0] < rx->tcp_read || note->value[0] == NOWHERE)
         return false;
 
@@ -230,7 +235,8 @@ static void judge_fin(struct conn *conn)
     }
     if (rx->state != RX_ORPHANED)
         return;
-    if (rx->ended || rx->writer_closed)
+    /* A writer that had shifted, and died before its first byte came, would have left a reset. */
+    if (rx->ended || rx->writer_closed || rx->taken == 0)
         enter(conn, RX_BACK);
     else
         conn_reset(conn, REASON_LINK_FAILED);

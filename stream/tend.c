@@ -125,6 +125,7 @@ static void release_link(struct conn *conn)
         conn->record->carrier = (uint8_t)link->carrier;
     conn->link = NULL;
     conn->steady = false;
+    tx_update_guard(conn);
     if (conn->closed && !conn_needs_socket(conn))
         conn_let_go(conn);
     conn_wake(conn);

@@ -16,16 +16,26 @@
 /* A reset that was announced does not come if a process unknown to Shunt holds the socket. */
 #define RESET_LIMIT SECOND
 
-static void enter(struct conn *conn, enum tx_state state)
+/*
+ * While accepted bytes live only in this process, its death must not look like a clean end. A
+ * reader that has had bytes from a remote link knows a bare FIN for that. One that has had none
+ * cannot tell it from the FIN of a writer that missed NOTE_READY, and stayed on TCP.
+ */
+static bool needs_guard(const struct conn *conn)
 {
-    conn->tx.state = state;
-    conn->record->sending_on = state == TX_LINK ? conn->link->carrier : CARRIER_TCP;
+    const struct tx *tx = &conn->tx;
+    const struct link *link = conn->link;
+
+    if (spill_length(&tx->backlog) > 0)
+        return true;
+    return link && !link->local && link->released == 0 &&
+           (tx->state == TX_LINK || (tx->state == TX_CLOSED && !link->delivered));
 }
 
-/* While accepted bytes live only in this process, its death must not look like a clean end. */
-static void guard(struct conn *conn, bool wanted)
+void tx_update_guard(struct conn *conn)
 {
     struct tx *tx = &conn->tx;
+    const bool wanted = needs_guard(conn);
 
     if (tx->guarded == wanted)
         return;
@@ -33,6 +43,13 @@ static void guard(struct conn *conn, bool wanted)
         tx->linger = kernel_get_linger(conn->fd);
     kernel_set_linger(conn->fd, wanted ? (struct linger){.l_onoff = 1} : tx->linger);
     tx->guarded = wanted;
+}
+
+static void enter(struct conn *conn, enum tx_state state)
+{
+    conn->tx.state = state;
+    conn->record->sending_on = state == TX_LINK ? conn->link->carrier : CARRIER_TCP;
+    tx_update_guard(conn);
 }
 
 static void prepend(struct conn *conn, const void *bytes, size_t length)
@@ -81,7 +98,6 @@ static void flush(struct conn *conn)
     else
         flush_to_kernel(conn, &rest);
     tx->backlog.head = rest.at;
-    guard(conn, rest.left > 0);
     if (rest.left == 0)
         conn_wake(conn);
 }
@@ -93,9 +109,9 @@ static ssize_t give_hold(struct conn *conn, struct cursor *from)
 
     if (count == 0)
         return -EAGAIN;
-    guard(conn, true);
     cursor_read(from, tx->backlog.tail, count);
     tx->backlog.tail += count;
+    tx_update_guard(conn);
     return (ssize_t)count;
 }
 
@@ -244,6 +260,7 @@ void tx_advance(struct conn *conn)
         advance_on_tcp(conn);
     if (tx->state == TX_LINK)
         advance_on_link(conn);
+    tx_update_guard(conn);
     if (tx->shut && !tx->shut_done && may_send_fin(conn)) {
         REAL(shutdown)(conn->fd, SHUT_WR);
         tx->shut_done = true;
@@ -304,7 +321,6 @@ static void take_back(struct conn *conn, uint64_t from)
     recount_as_tcp(conn, from);
     link->ops->reclaim(link, from, backlog->head);
     backlog->head -= length;
-    guard(conn, spill_length(backlog) > 0);
 }
 
 static void drop_link_bytes(struct conn *conn)
@@ -322,10 +338,12 @@ bool tx_on_stop(struct conn *conn, uint64_t consumed, bool discard)
     if (consumed < link->released || consumed > link_extent(link) ||
         link_extent(link) - consumed > link->reclaim_limit)
         return false;
+    /* Only the link's bytes can be left unread, and a stranger is never sent any. */
+    if (discard && conn->tx.state != TX_LINK)
+        return false;
     if (discard) {
         drop_link_bytes(conn);
         conn->tx.backlog.head = conn->tx.backlog.tail;
-        guard(conn, false);
         conn->tx.doomed_until = clock_now() + RESET_LIMIT;
     } else if (conn->tx.state == TX_LINK) {
         take_back(conn, consumed);
@@ -367,7 +385,6 @@ void tx_abandon(struct conn *conn)
 {
     drop_link_bytes(conn);
     conn->tx.backlog.head = conn->tx.backlog.tail;
-    guard(conn, false);
     enter(conn, TX_BACK);
 }
 

@@ -17,6 +17,9 @@ ssize_t tx_give(struct conn *conn, struct cursor *from, int flags);
 /* Flushes the backlog, and shifts, shuts down or closes, if the time for that has come. */
 void tx_advance(struct conn *conn);
 
+/* Sets whether this process's death would reset the connection. */
+void tx_update_guard(struct conn *conn);
+
 /* Holds writes until the reader has said NOTE_READY. */
 void tx_hold(struct conn *conn, enum tx_state state);
 

@@ -59,7 +59,7 @@ static int modify(struct epoll_item *item, struct epoll_event *event)
     item->disabled = false;
     item->is_fresh = true;
     if (!item->managed)
-        return result_of(epoll_item_tell_kernel(item, EPOLL_CTL_MOD));
+        return result_of(epoll_item_assert(item, EPOLL_CTL_MOD));
     if (conn->phase == PHASE_ENGAGED)
         item->watcher.notice(&item->watcher, CHANGE_WAKE, -1);
     else
@@ -99,7 +99,7 @@ static int control(struct conn *conn, struct epoll_set *set, int operation, int 
     if (operation == EPOLL_CTL_MOD && item)
         result = modify(item, event);
     if (operation == EPOLL_CTL_DEL && item) {
-        result = item->managed ? 0 : result_of(epoll_item_tell_kernel(item, EPOLL_CTL_DEL));
+        result = item->managed ? 0 : result_of(epoll_item_assert(item, EPOLL_CTL_DEL));
         epoll_item_free(item);
     }
     if (result != -ERESTART && !conn->steady)

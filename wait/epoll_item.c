@@ -29,6 +29,17 @@ int epoll_item_tell_kernel(struct epoll_item *item, int operation)
     return REAL(epoll_ctl)(item->set->fd, operation, fd, &item->event);
 }
 
+int epoll_item_assert(struct epoll_item *item, int operation)
+{
+    const int result = epoll_item_tell_kernel(item, operation);
+
+    if (result == 0 || !item->conn->share || (errno != ENOENT && errno != EEXIST))
+        return result;
+    if (operation == EPOLL_CTL_DEL)
+        return 0;
+    return epoll_item_tell_kernel(item, operation == EPOLL_CTL_ADD ? EPOLL_CTL_MOD : EPOLL_CTL_ADD);
+}
+
 /* Two items of one connection in one set share a registration: a drain wakes both. */
 static bool add_doorbell(struct epoll_item *item)
 {
@@ -89,7 +100,7 @@ bool epoll_item_manage(struct epoll_item *item)
 void epoll_item_give_to_kernel(struct epoll_item *item)
 {
     lock_take(&item->set->lock);
-    epoll_item_tell_kernel(item, EPOLL_CTL_ADD);
+    epoll_item_assert(item, EPOLL_CTL_ADD);
     unmanage(item);
     lock_release(&item->set->lock);
 }
@@ -230,7 +241,7 @@ static void adopt(struct conn *conn, void *set)
     LIST_EACH (node, &conn->watchers) {
         struct epoll_item *item = epoll_item_of(node);
 
-        if (item && item->set == set && !item->managed && !item->fd_closed && !item->dormant &&
+        if (item && item->set == set && !item->managed && !item->fd_closed && !item->disabled &&
             conn->share)
             epoll_item_tell_kernel(item, EPOLL_CTL_ADD);
     }

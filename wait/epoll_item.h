@@ -17,6 +17,9 @@ struct epoll_item *epoll_item_of(struct list_node *node);
 /* The real epoll_ctl() for the item. */
 int epoll_item_tell_kernel(struct epoll_item *item, int operation);
 
+/* The same, with the same outcome whether or not another process has left the item in the set. */
+int epoll_item_assert(struct epoll_item *item, int operation);
+
 /* These take the item out of the kernel's set, which fails for lack of descriptors, and back. */
 bool epoll_item_manage(struct epoll_item *item);
 void epoll_item_give_to_kernel(struct epoll_item *item);

@@ -76,6 +76,9 @@ static unsigned examine(struct epoll_item *item, enum scan scan)
 {
     if (item->rang && atomic_exchange(&item->rang, false))
         conn_drain(item->conn);
+    /* An outer set may be edge-triggered, and a bell that stays rung gives it no edge. */
+    if (item->set->watched && !item->disabled)
+        conn_arm(item->conn, (uint16_t)item->event.events);
 
     const unsigned events = due_events(item);
 

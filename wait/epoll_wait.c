@@ -53,7 +53,7 @@ static int sleep_on_set(struct epoll_set *set, const struct epoll_call *call)
     const struct sleep sleep = {.fds = fds,
                                 .count = COUNT_OF(fds),
                                 .deadline = call->deadline,
-                                .mask = call->mask,
+                                .mask = outcome_lend_mask(call->mask),
                                 .cancelled = count_out,
                                 .argument = set};
 

@@ -8,6 +8,9 @@
 
 #define SPINS_PER_LOOK 16
 
+static __thread uint64_t own_mask;
+static __thread bool own_mask_known;
+
 uint64_t deadline_after_ms(int milliseconds)
 {
     if (milliseconds <= 0)
@@ -29,16 +32,29 @@ int outcome_of_signals(const sigset_t *mask)
     return signals_caught_outside(mask) ? -EINTR : 0;
 }
 
+const sigset_t *outcome_lend_mask(const sigset_t *mask)
+{
+    if (mask && !own_mask_known) {
+        own_mask = signals_own_mask();
+        own_mask_known = true;
+    }
+    return mask;
+}
+
 void outcome_admit_signals(const sigset_t *mask)
 {
     static __thread unsigned spins;
 
     if (mask && (spins++ % SPINS_PER_LOOK == 0))
-        sys_poll_now(NULL, 0, mask);
+        sys_poll_now(NULL, 0, outcome_lend_mask(mask));
 }
 
 int outcome_leave(int result, const sigset_t *mask, int saved_errno)
 {
+    if (own_mask_known)
+        signals_keep_blocked(own_mask);
+    own_mask_known = false;
+
     /* These came in through `mask` alone, and are pending behind the thread's own mask again. */
     const bool needs_mask = signal_state.caught & ~signal_state.blocked;
 

@@ -22,5 +22,11 @@ int outcome_of_signals(const sigset_t *mask);
 /* A wait that always ends in its spin never sleeps under `mask`, so it must look now and then. */
 void outcome_admit_signals(const sigset_t *mask);
 
+/*
+ * Returns `mask`, for a system call that will use it. When that lets two signals in at once, the
+ * second sees the first one's mask in place of the thread's, so the thread's is noted beforehand.
+ */
+const sigset_t *outcome_lend_mask(const sigset_t *mask);
+
 /* Leaves the library, runs the handlers, and turns a negative errno into -1. */
 int outcome_leave(int result, const sigset_t *mask, int saved_errno);

@@ -187,7 +187,7 @@ static bool look_at_kernel(struct run *run, const sigset_t *mask)
     if (run->on_link == run->query->count && !mask)
         return false;
     settle_sets(run);
-    sys_poll_now(run->kernel + 1, run->query->count, mask);
+    sys_poll_now(run->kernel + 1, run->query->count, outcome_lend_mask(mask));
     return take_kernel_answers(run);
 }
 
@@ -216,7 +216,7 @@ static int sleep_for_answer(struct run *run)
     const struct query *query = run->query;
     struct sleep sleep = {.fds = run->kernel,
                           .count = query->count + 1,
-                          .mask = query->mask,
+                          .mask = outcome_lend_mask(query->mask),
                           .wants_bell = run->followed > 0,
                           .cancelled = detach_all,
                           .argument = run};

@@ -1,4 +1,6 @@
 #include "base/compiler.h"
+#include "base/own_fd.h"
+#include "base/real.h"
 #include "stream/descriptors.h"
 #include "wait/poll.h"
 #include "wait/query.h"
@@ -34,6 +36,15 @@ static int next_named(const struct select_sets *sets, int fd)
     return sets->end;
 }
 
+static bool program_has_high_descriptors(void)
+{
+    const int saved_errno = errno;
+    const bool has_first = !own_fd_is(FD_SETSIZE) && REAL(fcntl)(FD_SETSIZE, F_GETFD) >= 0;
+
+    errno = saved_errno;
+    return has_first || stream_highest_seen() >= FD_SETSIZE;
+}
+
 bool wait_concerns_select(struct select_sets *sets)
 {
     if (stream_end() == 0)
@@ -42,7 +53,7 @@ bool wait_concerns_select(struct select_sets *sets)
      * Some programs pass getdtablesize() with ordinary sets. The kernel forgives that by stopping
      * at the end of its table, which the library's own high descriptors have made longer.
      */
-    if (sets->end > FD_SETSIZE && stream_end() <= FD_SETSIZE && sets->end >= getdtablesize())
+    if (sets->end > FD_SETSIZE && sets->end >= getdtablesize() && !program_has_high_descriptors())
         sets->end = FD_SETSIZE;
     for (int fd = next_named(sets, 0); fd < sets->end; fd = next_named(sets, fd + 1))
         if (query_concerns(fd))

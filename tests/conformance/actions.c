@@ -66,6 +66,26 @@ CASE(signal_and_sigaction_agree, SIGNALS)
     CHECK(action_of(SIGUSR1).sa_handler == SIG_DFL);
 }
 
+sighandler_t obsolete_sigset(int number, sighandler_t handler) __asm__("sigset");
+
+CASE(sigset_installs_and_holds, SIGNALS | THREADS)
+{
+    const struct pair p = warm_pair();
+
+    CHECK(obsolete_sigset(SIGUSR1, count_signal) == SIG_DFL);
+
+    struct call *call = blocked_call(read_once, p.near, 1);
+
+    interrupt(call);
+    FAILS(join_call(call), EINTR);
+    CHECK(obsolete_sigset(SIGUSR1, SIG_HOLD) == count_signal);
+    MUST(raise(SIGUSR1));
+    EQUAL(handled, 1);
+    CHECK(obsolete_sigset(SIGUSR1, count_signal) == SIG_HOLD);
+    EQUAL(handled, 2);
+    CHECK(obsolete_sigset(SIGKILL, count_signal) == SIG_ERR && errno == EINVAL);
+}
+
 CASE(bad_actions_are_refused, SIGNALS)
 {
     const struct sigaction action = {.sa_handler = count_signal};

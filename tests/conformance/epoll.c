@@ -66,6 +66,19 @@ CASE(edge_for_room, 0)
     EQUAL(next_events(set, p.near), EPOLLOUT);
 }
 
+CASE(edge_for_room_after_a_poll_found_none, 0)
+{
+    const struct pair p = warm_pair();
+    const int set = set_with(p.near->fd, EPOLLOUT | EPOLLET);
+
+    AWAIT(is_quiet(set));
+    while (events_now(p.near) & POLLOUT)
+        send_once(p.near, 4 * KIB, MSG_DONTWAIT);
+    fill(p.near);
+    get_unread(p.far);
+    EQUAL(next_events(set, p.near), EPOLLOUT);
+}
+
 CASE(edge_for_each_ending, 0)
 {
     const struct pair p = warm_pair();

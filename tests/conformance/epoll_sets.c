@@ -29,6 +29,21 @@ CASE(nested, THREADS)
     }
 }
 
+CASE(nested_edge_triggered, 0)
+{
+    const struct pair p = warm_pair();
+    const int inner = set_with(p.near->fd, EPOLLIN | EPOLLET);
+    const int outer = set_with(inner, EPOLLIN | EPOLLET);
+
+    CHECK(is_quiet(outer));
+    for (int i = 0; i < 4; i++) {
+        put(p.far, 1);
+        EQUAL(events_within(outer, inner, -1), EPOLLIN);
+        EQUAL(next_events(inner, p.near), EPOLLIN);
+        get(p.near, 1);
+    }
+}
+
 CASE(watched_by_every_waiter, THREADS)
 {
     const struct pair p = warm_pair();

@@ -1,6 +1,7 @@
 /* Uses of a socket that only the kernel serves, with unread bytes waiting at both ends. */
 #include "tests/conformance/conformance.h"
 
+#include <execinfo.h>
 #include <linux/net_tstamp.h>
 #include <sys/sendfile.h>
 
@@ -102,6 +103,19 @@ CASE(by_dprintf, 0)
         EQUAL(unread(p.far), UNREAD + 1);
         expect_whole(p);
     }
+}
+
+CASE(by_backtrace_symbols_fd, 0)
+{
+    const struct pair p = loaded_pair();
+    void *const frame = (void *)1;
+    char text[sizeof "[0x1]\n"] = "";
+
+    backtrace_symbols_fd(&frame, 1, p.near->fd);
+    get_unread(p.far);
+    EQUAL(recv(p.far->fd, text, sizeof text - 1, MSG_WAITALL), sizeof text - 1);
+    CHECK(strcmp(text, "[0x1]\n") == 0);
+    expect_whole(p);
 }
 
 CASE(onto_standard_input, 0)

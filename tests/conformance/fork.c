@@ -253,6 +253,51 @@ CASE(child_waits_in_an_inherited_set, PROCESSES)
     carry_on(child, c.far);
 }
 
+STEP(change_inherited_set)
+{
+    MUST(control(inherited_set, EPOLL_CTL_MOD, end->fd, EPOLLIN));
+}
+
+CASE(child_changes_an_inherited_set, PROCESSES)
+{
+    const struct cast c = loaded_cast();
+
+    tell(c.near, make_set, 0);
+
+    struct actor *child = forked(c.near);
+
+    leave(c.near);
+    tell(child, change_inherited_set, 0);
+    tell(child, wait_in_inherited_set, 0);
+    carry_on(child, c.far);
+}
+
+STEP(spend_one_shot)
+{
+    inherited_set = set_with(end->fd, EPOLLIN | EPOLLONESHOT);
+    EQUAL(next_events(inherited_set, end), EPOLLIN);
+}
+
+STEP(expect_quiet_set)
+{
+    CHECK(is_quiet(inherited_set));
+}
+
+CASE(one_shot_stays_spent_in_a_child, PROCESSES)
+{
+    const struct cast c = loaded_cast();
+
+    tell(c.near, spend_one_shot, 0);
+
+    struct actor *child = forked(c.near);
+
+    tell(child, expect_quiet_set, 0);
+    tell(child, change_inherited_set, 0);
+    tell(child, wait_in_inherited_set, 0);
+    leave(c.near);
+    carry_on(child, c.far);
+}
+
 STEP(stop_blocking)
 {
     set_blocking(end, false);

@@ -130,7 +130,7 @@ static bool some_meeting_was_refused(const struct pair *pairs)
 }
 
 /* The far ends have escaped, so nobody comes to the meetings of the near ones. */
-static void leave_meetings_unanswered(bool near_accepts)
+static void leave_meetings_unanswered(bool near_accepts, int most_descriptors)
 {
     struct pair pairs[UNANSWERED];
 
@@ -145,7 +145,7 @@ static void leave_meetings_unanswered(bool near_accepts)
 
     for (size_t i = 0; i < UNANSWERED; i++)
         exchange(pairs[i]);
-    AWAIT((CHECK(open_descriptors() < before + UNANSWERED / 2), some_meeting_was_refused(pairs)));
+    AWAIT((CHECK(open_descriptors() < before + most_descriptors), some_meeting_was_refused(pairs)));
     for (size_t i = 0; i < UNANSWERED; i++) {
         exchange(pairs[i]);
         expect_tcp(pairs[i].far, REASON_ESCAPE);
@@ -155,13 +155,14 @@ static void leave_meetings_unanswered(bool near_accepts)
 CASE_WITH(pending_meetings_are_bounded, SHUNT_ONLY,
           "SHUNT_MAX_MEETINGS=2 SHUNT_SHIFT_AFTER=0 SHUNT_MEET_TIMEOUT_MS=1000")
 {
-    leave_meetings_unanswered(false);
+    leave_meetings_unanswered(false, UNANSWERED / 2);
 }
 
 CASE_WITH(pending_calls_are_bounded, SHUNT_ONLY,
           "SHUNT_MAX_MEETINGS=1 SHUNT_SHIFT_AFTER=0 SHUNT_MEET_TIMEOUT_MS=1000")
 {
-    leave_meetings_unanswered(true);
+    /* Each of the 16 calls may hold one, besides those that they share. */
+    leave_meetings_unanswered(true, UNANSWERED * 3 / 4);
 }
 
 STEP(wait_every_way_without_descriptors)

@@ -201,6 +201,41 @@ CASE(mask_lets_a_pending_signal_in, SIGNALS)
     }
 }
 
+static void expect_mask_to_outlast_two_signals(const struct end *end)
+{
+    sigset_t none;
+    sigset_t after;
+
+    sigemptyset(&none);
+    EACH (waiter, waiters) {
+        if (!waiter->takes_mask)
+            continue;
+        handled = 0;
+        MUST(raise(SIGUSR1));
+        MUST(raise(SIGUSR2));
+        FAILS(waiter->call(end->fd, POLLIN, -1, &none), EINTR);
+        EQUAL(handled, 2);
+        MUST(sigprocmask(SIG_BLOCK, NULL, &after));
+        CHECK(sigismember(&after, SIGUSR1) && sigismember(&after, SIGUSR2));
+    }
+}
+
+CASE(mask_lets_two_signals_in_at_once, SIGNALS)
+{
+    const struct pair p = cold_pair();
+    sigset_t both;
+
+    sigemptyset(&both);
+    sigaddset(&both, SIGUSR1);
+    sigaddset(&both, SIGUSR2);
+    MUST(sigprocmask(SIG_BLOCK, &both, NULL));
+    handle(SIGUSR1, count_signal, 0);
+    handle(SIGUSR2, count_signal, 0);
+    expect_mask_to_outlast_two_signals(p.near);
+    warm_up(p);
+    expect_mask_to_outlast_two_signals(p.near);
+}
+
 CASE(mask_with_no_timeout, SIGNALS)
 {
     const struct pair p = warm_pair();

@@ -234,6 +234,20 @@ CASE(select_counts_bits_and_clears_the_rest, 0)
     FAILS(select(61, &sets[0], NULL, NULL, NULL), EBADF);
 }
 
+CASE(select_up_to_the_limit_sees_a_high_descriptor, 0)
+{
+    const struct rlimit limit = {(rlim_t)2 * FD_SETSIZE, (rlim_t)2 * FD_SETSIZE};
+    fd_set large[2] = {0};
+    int ends[2];
+
+    MUST(setrlimit(RLIMIT_NOFILE, &limit));
+    warm_pair();
+    MUST(pipe(ends));
+    MUST(dup2(ends[1], FD_SETSIZE + 100));
+    FD_SET(100, &large[1]);
+    EQUAL(select(getdtablesize(), NULL, large, NULL, &(struct timeval){0, 0}), 1);
+}
+
 CASE(only_select_updates_its_timeout, 0)
 {
     const struct pair p = warm_pair();

@@ -7,6 +7,9 @@
 #include <netinet/tcp.h>
 #include <unistd.h>
 
+#define FIRST_OWN_PORT 10000
+#define OWN_PORTS 20000
+
 struct pair new_pair(void)
 {
     const unsigned index = (stage->end_count += 2) - 2;
@@ -42,8 +45,28 @@ int listen_at(union endpoint *address)
     return listener;
 }
 
+/*
+ * An RDMA meeting needs the connecting end's port to itself. The kernel shares ephemeral ports with
+ * sockets in TIME_WAIT, of which hundreds of cases on one host leave many.
+ */
+static void take_own_port(int fd)
+{
+    union endpoint local;
+    socklen_t length = sizeof local;
+    uint64_t state = (uint64_t)now_ms() * (uint64_t)gettid();
+
+    MUST(getsockname(fd, &local.any, &length));
+    if (local.v4.sin_port != 0)
+        return;
+    do
+        local.v4.sin_port = htons((uint16_t)(FIRST_OWN_PORT + random_below(&state, OWN_PORTS)));
+    while (bind(fd, &local.any, length) != 0 && errno == EADDRINUSE);
+}
+
 void connect_to(int fd, const union endpoint *address)
 {
+    if (options.carrier == CARRIER_RDMA)
+        take_own_port(fd);
     MUST(connect(fd, &address->any, sizeof(*address)));
     set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1);
 }

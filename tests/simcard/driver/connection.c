@@ -87,6 +87,20 @@ struct record end_record(struct end *end)
     return record;
 }
 
+/* Only the kernel can stamp packets. The option changes nothing that the trial looks at. */
+void end_escape(struct end *end)
+{
+    const int on = 1;
+
+    EXPECT(setsockopt(end->fd, SOL_SOCKET, SO_TIMESTAMP, &on, sizeof on) == 0, "setsockopt: %s",
+           strerror(errno));
+
+    const struct record record = end_record(end);
+
+    EXPECT(record.sending_on == CARRIER_TCP && record.receiving_on == CARRIER_TCP,
+           "the %s did not escape", end->name);
+}
+
 void end_close(struct end *end)
 {
     const int fd = end->fd;

@@ -44,6 +44,7 @@ void connection_shift(struct connection *connection);
 /* Both ends have used RDMA, and have no reason but this. */
 void connection_expect_rdma(struct connection *connection, enum reason reason);
 
+void end_escape(struct end *end);
 void end_close(struct end *end);
 struct record end_record(struct end *end);
 

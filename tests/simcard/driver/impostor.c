@@ -9,14 +9,16 @@
 
 #include <sys/epoll.h>
 
-#define TACTICS(X)     \
-    X(stays_silent)    \
-    X(guesses_digest)  \
-    X(misses_samples)  \
-    X(guesses_secret)  \
-    X(announces_proof) \
-    X(shifts_unproven) \
-    X(ends_the_stream) \
+#define TACTICS(X)         \
+    X(stays_silent)        \
+    X(guesses_digest)      \
+    X(misses_samples)      \
+    X(guesses_secret)      \
+    X(announces_proof)     \
+    X(announces_far_proof) \
+    X(asks_to_discard)     \
+    X(shifts_unproven)     \
+    X(ends_the_stream)     \
     X(says_random_things)
 
 enum tactic {
@@ -62,6 +64,10 @@ static void answer_offer(void)
 
     if (impostor.tactic == TACTIC_announces_proof) {
         post(NOTE_PROOF, offset);
+    } else if (impostor.tactic == TACTIC_announces_far_proof) {
+        post(NOTE_PROOF, UINT64_C(1) << 40);
+    } else if (impostor.tactic == TACTIC_asks_to_discard) {
+        post(NOTE_STOP, 0);
     } else if (impostor.tactic == TACTIC_shifts_unproven) {
         post(NOTE_SHIFT, offset);
         send_payload();
@@ -172,7 +178,10 @@ static bool explains_tactic(enum reason reason)
 {
     switch (impostor.tactic) {
     case TACTIC_stays_silent: /* Shunt looks for the real peer again */
+    case TACTIC_announces_far_proof:
         return reason == REASON_UNPROVEN || reason == REASON_NO_PEER;
+    case TACTIC_asks_to_discard:
+        return reason == REASON_PROTOCOL;
     case TACTIC_says_random_things: /* a hand-back names its own reason */
         return reason != REASON_NONE;
     default:
@@ -197,6 +206,11 @@ void run_impostor(void)
     if (chance_one_in(&trial.chance, 2))
         flow_run(connection, (struct flow){STAY_OPEN, NULL});
     AWAIT("waiting for the impostor to be found out", has_seen_through(connection, victim));
+
+    const enum reason reason = end_record(victim).reason;
+
+    if (impostor.tactic == TACTIC_announces_far_proof)
+        end_escape(victim);
     flow_run(connection, (struct flow){SHUT_DOWN, NULL});
 
     const struct record record = end_record(victim);
@@ -204,8 +218,8 @@ void run_impostor(void)
     EXPECT(record.carrier == CARRIER_TCP && record.sent[PATH_TCP] == victim->sent &&
                record.received[PATH_TCP] == victim->received,
            "bytes left TCP");
-    EXPECT(explains_tactic(record.reason), "the reason is %s", reason_word(record.reason));
-    trial_saw("%s", reason_word(record.reason));
+    EXPECT(explains_tactic(reason), "the reason is %s", reason_word(reason));
+    trial_saw("%s", reason_word(reason));
     impostor.dismissed = true;
     service_wake(&impostor.task);
     AWAIT("waiting for the impostor to go", impostor.gone);

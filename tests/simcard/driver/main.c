@@ -25,7 +25,7 @@ static const struct scenario {
     {"traffic", run_traffic, false},     {"handback", run_handback, false},
     {"cuts", run_cuts, false},           {"limits", run_limits, false},
     {"malformed", run_malformed, false}, {"impostor", run_impostor, true},
-    {"keys", run_keys, false},
+    {"keys", run_keys, false},           {"handshake", run_handshake, true},
 };
 
 static const struct scenario *scenario;

@@ -85,20 +85,6 @@ void run_traffic(void)
     connection_close(connection);
 }
 
-/* Only the kernel can stamp packets. The option changes nothing that the trial looks at. */
-static void escape(struct end *end)
-{
-    const int on = 1;
-
-    EXPECT(setsockopt(end->fd, SOL_SOCKET, SO_TIMESTAMP, &on, sizeof on) == 0, "setsockopt: %s",
-           strerror(errno));
-
-    const struct record record = end_record(end);
-
-    EXPECT(record.sending_on == CARRIER_TCP && record.receiving_on == CARRIER_TCP,
-           "the %s did not escape", end->name);
-}
-
 static bool is_back_on_tcp(struct connection *connection)
 {
     const uint64_t before = sent_by_tcp(connection);
@@ -123,7 +109,7 @@ void run_handback(void)
 
     if (shifts_first)
         connection_shift(connection);
-    flow_run(connection, (struct flow){ending, escape});
+    flow_run(connection, (struct flow){ending, end_escape});
     if (ending == STAY_OPEN)
         AWAIT("waiting for the hand-back", is_back_on_tcp(connection));
     if (ending == STAY_OPEN && shifts_first) {

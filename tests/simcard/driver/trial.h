@@ -56,6 +56,7 @@ void trial_saw(const char *format, ...) __attribute__((format(printf, 1, 2)));
 void run_traffic(void);
 void run_handback(void);
 void run_cuts(void);
+void run_handshake(void);
 void run_limits(void);
 void run_keys(void);
 void run_malformed(void);
