@@ -150,6 +150,31 @@ void signals_raise_broken_pipe(void)
     send_to_this_thread(SIGPIPE, &info);
 }
 
+struct muting signals_mute_broken_pipe(void)
+{
+    const uint64_t only = bit_of(SIGPIPE);
+    uint64_t mask = 0;
+    uint64_t pending = 0;
+
+    REAL(syscall)(SYS_rt_sigprocmask, SIG_BLOCK, &only, &mask, sizeof only);
+    if (mask & only)
+        REAL(syscall)(SYS_rt_sigpending, &pending, sizeof pending);
+    return (struct muting){.was_blocked = mask & only, .was_pending = pending & only};
+}
+
+void signals_unmute_broken_pipe(struct muting muting)
+{
+    const uint64_t only = bit_of(SIGPIPE);
+    const struct timespec at_once = {0};
+    const int saved_errno = errno;
+
+    if (!muting.was_pending)
+        REAL(syscall)(SYS_rt_sigtimedwait, &only, NULL, &at_once, sizeof only);
+    if (!muting.was_blocked)
+        change_mask(SIG_UNBLOCK, only);
+    errno = saved_errno;
+}
+
 /* A handler may itself call sigaction(), so the lock is held with signals blocked. */
 static void lock_installed(sigset_t *old_mask)
 {

@@ -70,4 +70,13 @@ sighandler_t signals_set_handler(sighandler_t (*real)(int, sighandler_t), int nu
 /* Raises SIGPIPE in this thread, the way a write to a broken connection does. */
 void signals_raise_broken_pipe(void);
 
+struct muting {
+    bool was_blocked;
+    bool was_pending;
+};
+
+/* A SIGPIPE that this thread causes between these two is dropped. */
+struct muting signals_mute_broken_pipe(void);
+void signals_unmute_broken_pipe(struct muting muting);
+
 void signals_after_fork(void);

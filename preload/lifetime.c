@@ -86,6 +86,8 @@ static void register_handlers(void)
     real_register()(prepare_fork, resume_parent, resume_child, NULL);
 }
 
+/* ThreadSanitizer would call this before it can run instrumented code. */
+#ifndef __SANITIZE_THREAD__
 static bool is_allocator(const void *object)
 {
     Dl_info caller;
@@ -105,6 +107,7 @@ EXPORT int __register_atfork(void (*prepare)(void), void (*parent)(void), void (
         register_handlers();
     return real_register()(prepare, parent, child, dso);
 }
+#endif
 
 __attribute__((constructor)) static void start(void)
 {

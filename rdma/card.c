@@ -8,6 +8,7 @@
 #include <string.h>
 #include <sys/mman.h>
 
+#define SOFT_IWARP_VENDOR 0x626d74
 #define READ_DEPTH 4
 
 static struct list cards;
@@ -93,6 +94,8 @@ static bool prepare(struct card *card)
         rdma.ibv_query_device(context, &limits) != 0)
         return false;
     card->iwarp = context->device->transport_type == IBV_TRANSPORT_IWARP;
+    /* It writes to its TCP socket in the caller's context, without MSG_NOSIGNAL. */
+    card->raises_sigpipe = card->iwarp && limits.vendor_id == SOFT_IWARP_VENDOR;
     card->read_depth = (uint8_t)min_size(
         READ_DEPTH, min_size((size_t)limits.max_qp_rd_atom, (size_t)limits.max_qp_init_rd_atom));
     return service_enrol(&card->task, take_events) &&

@@ -22,6 +22,7 @@ struct card_user {
 struct card {
     struct ibv_context *context;
     bool iwarp;
+    bool raises_sigpipe; /* in the thread that makes it send on a broken link */
     bool gone;
     uint8_t read_depth; /* RDMA Reads that may be in flight, each way */
     struct list users;

@@ -2,6 +2,7 @@
 
 #include "base/own_fd.h"
 #include "base/real.h"
+#include "base/signals.h"
 
 #include <errno.h>
 #include <sys/resource.h>
@@ -85,6 +86,7 @@ enum reason pair_open(struct pair *pair, const struct cm_id *cm, unsigned receiv
     struct ibv_context *const context = pair->card->context;
 
     pair->iwarp = pair->card->iwarp;
+    pair->raises_sigpipe = pair->card->raises_sigpipe;
     for (size_t i = 0; i < PAIR_BATCH; i++) {
         pair->batch[i].sg_list = pair->pieces[i];
         pair->batch[i].next = &pair->batch[i + 1];
@@ -109,24 +111,34 @@ bool pair_connect(struct pair *pair, const struct cm_id *cm, uint8_t read_depth)
            move_to(pair, cm, IBV_QPS_RTR, read_depth) && move_to(pair, cm, IBV_QPS_RTS, read_depth);
 }
 
+/* Ending a queue pair may send a last message, so it too is done with SIGPIPE muted. */
 void pair_break(struct pair *pair)
 {
     struct ibv_qp_attr attributes = {.qp_state = IBV_QPS_ERR};
-    const int state = forbid_cancellation();
 
     pair->batched = 0;
-    if (pair->qp)
-        rdma.ibv_modify_qp(pair->qp, &attributes, IBV_QP_STATE);
+    if (!pair->qp)
+        return;
+
+    const int state = forbid_cancellation();
+    const struct muting muting = signals_mute_broken_pipe();
+
+    rdma.ibv_modify_qp(pair->qp, &attributes, IBV_QP_STATE);
+    signals_unmute_broken_pipe(muting);
     restore_cancellation(state);
 }
 
 void pair_destroy_queues(struct pair *pair)
 {
-    const int state = forbid_cancellation();
+    if (!pair->qp)
+        return;
 
-    if (pair->qp)
-        rdma.ibv_destroy_qp(pair->qp);
+    const int state = forbid_cancellation();
+    const struct muting muting = signals_mute_broken_pipe();
+
+    rdma.ibv_destroy_qp(pair->qp);
     pair->qp = NULL;
+    signals_unmute_broken_pipe(muting);
     restore_cancellation(state);
 }
 
@@ -264,6 +276,15 @@ void pair_prepare_quiet_send(struct pair *pair, uint32_t key)
                                             .sg_list = pair->quiet_pieces,
                                             .num_sge = COUNT_OF(pair->quiet_pieces),
                                             .opcode = IBV_WR_SEND};
+}
+
+bool pair_post_muted(struct pair *pair, struct ibv_send_wr *requests)
+{
+    const struct muting muting = signals_mute_broken_pipe();
+    const bool posted = pair_post_plainly(pair, requests);
+
+    signals_unmute_broken_pipe(muting);
+    return posted;
 }
 
 void pair_ring(struct pair *pair)

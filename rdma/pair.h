@@ -48,6 +48,7 @@ struct pair {
     enum arming armed;
     uint8_t doubtful_drains;
     bool iwarp;
+    bool raises_sigpipe;
     bool faulty; /* a call failed */
     unsigned unacknowledged_events;
     struct ibv_pd *pd;
@@ -191,7 +192,7 @@ static inline void pair_describe_quiet_send(struct pair *pair, const void *heade
 }
 
 /* The soft devices' doorbells are cancellation points. */
-static inline bool pair_post(struct pair *pair, struct ibv_send_wr *requests)
+static inline bool pair_post_plainly(struct pair *pair, struct ibv_send_wr *requests)
 {
     struct ibv_send_wr *refused;
     int state;
@@ -202,6 +203,14 @@ static inline bool pair_post(struct pair *pair, struct ibv_send_wr *requests)
 
     pthread_setcancelstate(state, NULL);
     return error == 0;
+}
+
+bool pair_post_muted(struct pair *pair, struct ibv_send_wr *requests);
+
+static inline bool pair_post(struct pair *pair, struct ibv_send_wr *requests)
+{
+    return UNLIKELY(pair->raises_sigpipe) ? pair_post_muted(pair, requests)
+                                          : pair_post_plainly(pair, requests);
 }
 
 /* Has the latest request in the batch report its completion. */

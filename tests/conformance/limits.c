@@ -161,8 +161,8 @@ CASE_WITH(pending_meetings_are_bounded, SHUNT_ONLY,
 CASE_WITH(pending_calls_are_bounded, SHUNT_ONLY,
           "SHUNT_MAX_MEETINGS=1 SHUNT_SHIFT_AFTER=0 SHUNT_MEET_TIMEOUT_MS=1000")
 {
-    /* Each of the 16 calls may hold one, besides those that they share. */
-    leave_meetings_unanswered(true, UNANSWERED * 3 / 4);
+    /* Each of the 16 calls holds up to two, besides those that they share. */
+    leave_meetings_unanswered(true, UNANSWERED * 3 / 2);
 }
 
 STEP(wait_every_way_without_descriptors)

@@ -26,6 +26,7 @@ enum simcard_cut {
 struct simcard_settings {
     uint64_t seed; /* for the delays */
     bool iwarp;
+    bool is_soft_iwarp;      /* says so, and raises SIGPIPE at a send after a cut */
     bool pins_queues;        /* the rings count as locked memory */
     bool purges_completions; /* destroying a queue pair takes its completions out of the CQ */
     uint32_t max_inline;

@@ -78,6 +78,7 @@ struct simcard_settings simcard_pick(uint64_t seed)
     settings.max_reads = CHANCE_PICK(&chance, read_limits);
     settings.max_message = CHANCE_PICK(&chance, message_limits);
     settings.delay = CHANCE_PICK(&chance, delays);
+    settings.is_soft_iwarp = settings.iwarp && chance_one_in(&chance, 2);
     return settings;
 }
 

@@ -144,6 +144,7 @@ int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *attrib
     INSIDE_CARD;
 
     *attributes = (struct ibv_device_attr){
+        .vendor_id = card.settings.is_soft_iwarp ? 0x626d74 : 0,
         .max_mr_size = UINT64_MAX,
         .max_qp = (int)card.settings.max_queue_pairs,
         .max_qp_wr = MAX_QUEUE_DEPTH,

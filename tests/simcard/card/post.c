@@ -1,6 +1,7 @@
 /* Posting work requests, and the rules that a request can break by itself. */
 #include "tests/simcard/card/card.h"
 
+#include <signal.h>
 #include <string.h>
 
 static uint32_t total_length(const struct ibv_send_wr *wr)
@@ -100,6 +101,8 @@ int post_send(struct ibv_qp *ibv, struct ibv_send_wr *wr, struct ibv_send_wr **b
     REQUIRE(ibv->state == IBV_QPS_ERR || !qp->must_hear_first,
             "on iWARP the connecting end must send first");
     card.counters.send_posts++;
+    if (card.settings.is_soft_iwarp && card.counters.cuts > 0)
+        raise(SIGPIPE);
     for (; wr; wr = wr->next)
         add_send(qp, wr);
     if (ibv->state == IBV_QPS_ERR)

@@ -200,7 +200,7 @@ ssize_t end_send(struct end *end, uint8_t *buffer, size_t length, int flags)
 {
     end_fill(end, buffer, length);
 
-    const ssize_t sent = send(end->fd, buffer, length, flags);
+    const ssize_t sent = send(end->fd, buffer, length, flags | MSG_NOSIGNAL);
 
     take_back(end, buffer, length, length);
     if (sent > 0)

@@ -86,7 +86,6 @@ void trial_begin(uint64_t seed)
     pthread_t watchdog;
 
     setvbuf(stdout, NULL, _IOLBF, 0);
-    signal(SIGPIPE, SIG_IGN);
     trial.seed = seed;
     trial.chance = chance_for(seed, 'm');
     trial.card = simcard_pick(seed);
