@@ -111,6 +111,16 @@ static bool link_was_needed(const struct conn *conn)
            (conn->tx.state == TX_CLOSED && !conn->link->delivered && !conn->rx.writer_closed);
 }
 
+/* A local peer that calls its meeting off at the last moment closes the link without a word. */
+static enum reason explain_loss(const struct conn *conn)
+{
+    const struct link *link = conn->link;
+    const bool never_spoke = !conn->tx.offered && conn->rx.tcp_end == NOWHERE;
+
+    return link->local && link->failure == REASON_LINK_FAILED && never_spoke ? REASON_NO_PEER
+                                                                             : link->failure;
+}
+
 static void survive_link(struct conn *conn)
 {
     const enum reason reason = conn->link->failure;
@@ -122,7 +132,7 @@ static void survive_link(struct conn *conn)
         return;
     }
     if (link_was_needed(conn)) {
-        give_reason(conn, reason, "link lost");
+        give_reason(conn, explain_loss(conn), "link lost");
         conn->may_meet_again |= !trusted && reason == REASON_LINK_FAILED && !conn->handing_back;
         conn->lingering = trusted && !conn->link->local && conn->rx.state == RX_CLOSED;
     }

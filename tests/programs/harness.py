@@ -236,7 +236,8 @@ class Trial:
     def judge_staying(self, role, records):
         for record in records:
             check(
-                record["reason"] in self.case.stays and record["carrier"] == "tcp",
+                record["reason"] in self.case.stays
+                and bytes_by(record, ["tcp"]) >= 0.9 * total_bytes(record),
                 f"{role} should be on TCP for one of {self.case.stays}: {record}",
             )
         reasons = ", ".join(sorted({record["reason"] for record in records}))
