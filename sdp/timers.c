@@ -10,6 +10,7 @@
 #define MERGE_PERIOD_MAX (4 * MILLISECOND)
 
 #define TICK (20 * MILLISECOND)
+#define BUSY_TICK (40 * MILLISECOND)
 #define SLOW_TICK (100 * MILLISECOND)
 #define PROBE_AFTER (100 * MILLISECOND)
 #define DEAD_AFTER (1300 * MILLISECOND)
@@ -111,12 +112,13 @@ static void tick(struct session *session, uint64_t now)
     const uint32_t counters =
         session->mseq.sent + session->mseq.received + (uint32_t)(link->sent + link->consumed);
     const bool active = counters != timers->seen;
+    const bool sending = session->mseq.sent != timers->seen_sent;
 
     /* An end that sends only updates would leave it behind until the comparison wrapped. */
     if (!mseq_after(session->mseq.vital, session->mseq.confirmed))
         session->mseq.vital = session->mseq.confirmed;
     /* While messages are leaving, the report rides on the next one. */
-    if (link->consumed != session->reported && session->mseq.sent == timers->seen_sent)
+    if (link->consumed != session->reported && !sending)
         session->owed |= OWE_REPORT;
     timers->seen = counters;
     timers->seen_sent = session->mseq.sent;
@@ -126,7 +128,9 @@ static void tick(struct session *session, uint64_t now)
     timers->ticking = active || needs_answer(session) || link->consumed != session->reported;
     session_transmit(session);
     timers->last_tick = now;
-    timers->next_tick = now + (active || link->consumed != session->reported ? TICK : SLOW_TICK);
+    timers->next_tick = now + (sending                                         ? BUSY_TICK
+                               : active || link->consumed != session->reported ? TICK
+                                                                               : SLOW_TICK);
 }
 
 /* A number that changes with anything that a sleeper may be waiting for. */

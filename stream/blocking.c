@@ -99,8 +99,8 @@ static void take_nap(struct wait *wait, uint64_t deadline, bool firm)
     conn_unlock(conn);
     sleep_on(&sleep);
     end_nap(&nap);
-    if (engaged && fds[1].revents)
-        conn_drain(conn);
+    /* The drain is a system call, and can wait until the program has answered what woke it. */
+    conn->doorbell_rang |= engaged && fds[1].revents;
 }
 
 static bool is_on_link(const struct wait *wait)

@@ -109,7 +109,8 @@ struct conn {
     struct task kernel_task;
     bool served;   /* `task` is enrolled */
     bool attended; /* a thread of the program has armed the link since the service last looked */
-    bool being_tended; /* the service is in `task`, and will see for itself what is left to do */
+    bool doorbell_rang; /* and has not been drained yet */
+    bool being_tended;  /* the service is in `task`, and will see for itself what is left to do */
     unsigned service_wants; /* what the service has armed the link for */
     uint64_t lease_until;   /* while non-zero, the service leaves the link's descriptor alone */
     uint64_t stall_since;

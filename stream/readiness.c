@@ -136,6 +136,8 @@ void conn_arm(struct conn *conn, unsigned interest)
 
     if (!conn_has_live_link(conn))
         return;
+    if (conn->doorbell_rang)
+        conn_drain(conn);
     if (conn->tx.state != TX_LINK || (link->writable && !conn->tx.blocked))
         wants &= ~(unsigned)LINK_OUT;
     if (wants & LINK_OUT)
@@ -154,6 +156,7 @@ void conn_drain(struct conn *conn)
      * first, so that an epoll set finds either the doorbell rung or its item hot.
      */
     conn_wake(conn);
+    conn->doorbell_rang = false;
     if (conn->link->ops->drain(conn->link) && conn->lease_until == 0)
         service_wake(&conn->task);
 }

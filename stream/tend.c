@@ -14,9 +14,11 @@
 
 /*
  * If the service slept on a link's descriptor beside the program, each wake-up would cost two.
- * So it stays away while the program keeps coming back, and looks this often whether it still does.
+ * So it stays away while the program keeps coming back, and looks now and then whether it still
+ * does: soon the first time, and less often after that.
  */
-#define LEASE (10 * MILLISECOND)
+#define FIRST_LEASE (10 * MILLISECOND)
+#define RENEWED_LEASE (40 * MILLISECOND)
 
 static void tend_kernel(struct task *task)
 {
@@ -139,7 +141,7 @@ static bool renew_lease(struct conn *conn, uint64_t now)
 {
     if (conn->steady && now >= conn->lease_until && conn->attended) {
         conn->attended = false;
-        conn->lease_until = now + LEASE;
+        conn->lease_until = now + (conn->lease_until ? RENEWED_LEASE : FIRST_LEASE);
     }
     if (!conn->steady || now >= conn->lease_until)
         conn->lease_until = 0;
