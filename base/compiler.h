@@ -14,6 +14,9 @@
 #define HOT_INLINE inline __attribute__((always_inline))
 #define OUT_OF_LINE __attribute__((noinline))
 
+/* On the way of every short connection. The linker puts these together, on a few pages. */
+#define OFTEN __attribute__((hot))
+
 static inline size_t min_size(size_t a, size_t b)
 {
     return a < b ? a : b;

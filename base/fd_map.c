@@ -2,7 +2,7 @@
 
 #include "base/sys.h"
 
-bool fd_map_set(struct fd_map *map, int fd, void *value)
+OFTEN bool fd_map_set(struct fd_map *map, int fd, void *value)
 {
     if (fd < 0 || fd >= FD_LIMIT)
         return false;

@@ -100,7 +100,7 @@ void own_fd_close(int fd)
     errno = saved_errno;
 }
 
-bool own_fd_is(int fd)
+OFTEN bool own_fd_is(int fd)
 {
     return fd >= 0 && fd < owned_end && (owned[fd / WORD_BITS] & bit_of(fd));
 }
@@ -123,7 +123,7 @@ bool own_fd_within_limit(void)
     return lowest >= 0 && lowest < read_limit();
 }
 
-bool own_fd_crowded_by(int fd)
+OFTEN bool own_fd_crowded_by(int fd)
 {
     return owned_count > 0 && fewer_free_than(HEADROOM, fd, known_limit) && own_fd_within_limit() &&
            fewer_free_than(HEADROOM, fd, known_limit);

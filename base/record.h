@@ -36,7 +36,8 @@ struct record {
     uint8_t sending_on;   /* enum carrier: what takes the next write */
     uint8_t receiving_on; /* enum carrier: what the peer writes into now */
     uint8_t accepted;     /* 1 at the accepting end */
-    uint8_t reserved[91];
+    uint8_t reserved[87];
+    int32_t fd; /* by which to find `local`, if the process has not needed it and left it empty */
     char device[RECORD_DEVICE_SIZE]; /* the RDMA device, or empty */
 };
 

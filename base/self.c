@@ -2,7 +2,14 @@
 
 #include <unistd.h>
 
+_Atomic bool self_was_lent;
+
 static pid_t owner;
+
+void self_lend(void)
+{
+    self_was_lent = true;
+}
 
 void self_adopt(void)
 {

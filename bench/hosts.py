@@ -18,6 +18,7 @@ class Host:
     run: Callable  # takes a bash command; returns its output, or raises Failure
     libshunt: str
     netserver: str = "netserver"
+    turns: str = shlex.quote(str(local.TOOLS / "turns"))
 
 
 @dataclass
@@ -72,7 +73,7 @@ def resolve(ssh, peer):
 
 @contextlib.contextmanager
 def over_ssh(peer, address, seconds):
-    """Copies the library and netserver to a scratch folder there, and removes it afterwards."""
+    """Copies the library and servers to a scratch folder there, and removes it afterwards."""
     ssh = [*shlex.split(os.environ.get("BENCH_SSH", "ssh")), "-o", "BatchMode=yes",
            "-o", "LogLevel=ERROR"]
 
@@ -94,7 +95,8 @@ def over_ssh(peer, address, seconds):
     folder = shlex.quote(local.last_line(there("mktemp -d -t shunt-bench.XXXXXX")))
     try:
         server = Host(there, copy(local.LIBSHUNT, f"{folder}/libshunt.so"),
-                      copy(shutil.which("netserver"), f"{folder}/netserver"))
+                      copy(shutil.which("netserver"), f"{folder}/netserver"),
+                      copy(local.TOOLS / "turns", f"{folder}/turns"))
         yield Pair(Host(here, shlex.quote(str(local.LIBSHUNT))), server,
                    address or resolve(ssh, peer), emulated=False)
     finally:

@@ -17,6 +17,7 @@ MBIT = "Mbit/s"
 MIB = 1 << 20
 
 PORTS = {TCP: 22865, SHUNT: 22866, RSOCKETS: 22867, VERBS: 22868}
+TURNS_PORT = 22869  # and the next
 LIBRSPRELOAD = '"$(echo /usr/lib/*/rsocket/librspreload.so)"'
 
 # A server that the benchmark could not stop ends by itself after this many seconds.
@@ -135,6 +136,15 @@ def read_bandwidth(pair):
     return {"value": row[3] * MIB * 8 / 1e6}
 
 
+def in_turns(pair, work, turns):
+    """The tool checks the carrier itself."""
+    def command(host, role):
+        return f"{preload(host, SHUNT)} {host.turns} {role} {work} {pair.address} {TURNS_PORT} {turns}"
+
+    with serving(pair, command(pair.server, "serve"), TURNS_PORT, over_rdma=False):
+        return {"value": fields(pair.client.run(f"timeout 300 env {command(pair.client, 'ask')}"))["ratio"]}
+
+
 def each_of(pair, contenders, *arguments):
     return {name: partial(netperf, pair, name, *arguments) for name in contenders}
 
@@ -155,6 +165,11 @@ def headline(run):
                    cpu_per="B")
         yield Work("TCP_CRR", RATE, each_of(pair, (TCP, SHUNT), "TCP_CRR", 1, run.seconds),
                    [Goal(TCP, 0.95)])
+    yield Work("TCP_RR, in short turns", "times rsockets",
+               {SHUNT: partial(in_turns, pair, "round-trips", 40 if pair.emulated else 2000)},
+               [Goal(at_least=1)])
+    yield Work("TCP_CRR, in short turns", "times kernel TCP",
+               {SHUNT: partial(in_turns, pair, "connections", 600)}, [Goal(at_least=0.95)])
 
 
 def crossover(run):

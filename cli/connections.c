@@ -8,6 +8,7 @@
 #include "base/compiler.h"
 #include "base/reason.h"
 #include "cli/command.h"
+#include "cli/socket_table.h"
 #include "config/word.h"
 
 #include <dirent.h>
@@ -26,6 +27,7 @@
 
 struct process {
     struct connections *connections;
+    struct socket_table *sockets;
     struct connection_filter filter;
     int directory; /* /proc/PID, which stays this process's if the number is reused */
     pid_t pid;
@@ -95,11 +97,14 @@ static bool is_address(const union endpoint *endpoint)
     return endpoint->any.sa_family == AF_INET || endpoint->any.sa_family == AF_INET6;
 }
 
-static void add_record(const struct process *process, const struct record *record)
+static void add_record(const struct process *process, struct record *record)
 {
     struct connections *connections = process->connections;
     const uint16_t port = process->filter.port;
 
+    if (record->local.any.sa_family == AF_UNSPEC && is_address(&record->peer))
+        socket_table_find(process->sockets, process->directory, record->fd, &record->peer,
+                          &record->local);
     if (!is_address(&record->local) || !is_address(&record->peer) ||
         (port && port != endpoint_port(&record->local) && port != endpoint_port(&record->peer)))
         return;
@@ -208,7 +213,8 @@ static void sort_without_repeats(struct connections *connections)
 void connections_read(struct connections *connections, struct connection_filter filter)
 {
     DIR *proc = access("/proc/self/fd", F_OK) == 0 ? opendir("/proc") : NULL;
-    struct process process = {.connections = connections, .filter = filter};
+    struct socket_table sockets = {0};
+    struct process process = {.connections = connections, .sockets = &sockets, .filter = filter};
 
     if (!proc)
         err(EXIT_FAILURE, "cannot read /proc");
@@ -227,6 +233,7 @@ void connections_read(struct connections *connections, struct connection_filter 
         }
     }
     closedir(proc);
+    socket_table_free(&sockets);
     sort_without_repeats(connections);
 }
 

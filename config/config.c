@@ -1,5 +1,6 @@
 #include "config/config.h"
 
+#include "base/compiler.h"
 #include "base/log.h"
 #include "config/sources.h"
 #include "config/startup.h"
@@ -40,10 +41,17 @@ bool config_load(void)
     return in_force.problems == 0;
 }
 
-enum use config_use(enum role role, const union endpoint *server)
+OFTEN bool config_has_rules(void)
+{
+    return in_force.rule_count > 0;
+}
+
+OFTEN enum use config_use(enum role role, const union endpoint *server)
 {
     if (in_force.problems)
         return USE_TCP;
+    if (!config_has_rules())
+        return USE_AUTO;
 
     const struct rule *rule = configuration_match(&in_force, role, startup_program(), server);
 

@@ -52,5 +52,7 @@ void config_capture(void);
  */
 bool config_load(void);
 
+bool config_has_rules(void);
+
 /* What the first matching rule says about a connection of this program to or from `server`. */
 enum use config_use(enum role role, const union endpoint *server);

@@ -73,7 +73,7 @@ bool service_offload(void (*work)(void *argument), void *argument)
     return false;
 }
 
-bool service_is_this_thread(void)
+OFTEN bool service_is_this_thread(void)
 {
     return is_ours;
 }

@@ -1,7 +1,7 @@
 # make bench [SECTIONS='netperf redis'] [ROUNDS=5] [SECONDS=1] [PEER=host] writes $(BUILD)/bench/;
 # make bench-docs then copies its tables and plots into docs/. `bench/run --help` says more.
 
-BENCH_TOOLS := $(addprefix $(BUILD)/bench/tools/,counted crowd exchange overhead)
+BENCH_TOOLS := $(addprefix $(BUILD)/bench/tools/,counted crowd exchange overhead turns)
 TEST_PROGRAMS += $(BENCH_TOOLS)
 
 $(BENCH_TOOLS): $(BUILD)/bench/tools/%: $(BUILD)/obj/bench/tools/%.o \

@@ -22,7 +22,7 @@ static bool is_guarded(int fd)
     return own_fd_is(fd) && !service_is_this_thread() && !self_is_borrowed();
 }
 
-EXPORT int close(int fd)
+EXPORT OFTEN int close(int fd)
 {
     if (is_guarded(fd)) {
         errno = EBADF;

@@ -174,7 +174,10 @@ EXPORT pid_t _Fork(void)
 #if defined(__x86_64__) || defined(__aarch64__)
 __attribute__((used)) static real_function choose_vfork(void)
 {
-    return stream_is_active() ? (real_function)fork : real_find(REAL_vfork);
+    if (stream_is_active())
+        return (real_function)fork;
+    self_lend();
+    return real_find(REAL_vfork);
 }
 
 /* The child would wreck the frame of a C function that called vfork() and returned. */
@@ -215,6 +218,7 @@ EXPORT int clone(int (*run)(void *), void *stack, int flags, void *argument, ...
     void *storage = va_arg(rest, void *);
     void *child_id = va_arg(rest, void *);
     va_end(rest);
+    self_lend();
     if (!(flags & CLONE_THREAD))
         stream_abandon_all();
     return REAL(clone)(run, stack, flags, argument, parent_id, storage, child_id);

@@ -3,6 +3,7 @@
 #include "preload/vector.h"
 #include "stream/at_once.h"
 #include "stream/io.h"
+#include "stream/on_tcp.h"
 #include "stream/table.h"
 #include "wait/outcome.h"
 
@@ -18,8 +19,13 @@ static struct io receiving(struct cursor bytes, int flags)
     return (struct io){.bytes = bytes, .flags = flags};
 }
 
-static OUT_OF_LINE ssize_t read_slowly(int fd, void *buffer, size_t length)
+static OUT_OF_LINE OFTEN ssize_t read_slowly(int fd, void *buffer, size_t length)
 {
+    struct on_tcp call;
+
+    if (on_tcp_begin(&call, fd, 0, false))
+        return on_tcp_end(&call, REAL(read)(fd, buffer, length), false);
+
     struct io io = {.bytes = buffer_cursor(buffer, length)};
 
     return stream_receive(fd, &io) ? io.result
@@ -76,9 +82,14 @@ EXPORT ssize_t preadv2(int fd, const struct iovec *pieces, int count, off_t offs
 
 EXPORT_ALIAS(preadv64v2, preadv2);
 
-static OUT_OF_LINE ssize_t receive_any(int fd, void *buffer, size_t length, int flags,
-                                       struct sockaddr *address, socklen_t *address_length)
+static OUT_OF_LINE OFTEN ssize_t receive_any(int fd, void *buffer, size_t length, int flags,
+                                             struct sockaddr *address, socklen_t *address_length)
 {
+    struct on_tcp call;
+
+    if (!(flags & ~(MSG_DONTWAIT | MSG_NOSIGNAL)) && on_tcp_begin(&call, fd, 0, false))
+        return on_tcp_end(&call, REAL(recvfrom)(fd, buffer, length, flags, address, address_length),
+                          false);
     if (!stream_tracks(fd))
         return REAL(recvfrom)(fd, buffer, length, flags, address, address_length);
 
@@ -92,7 +103,7 @@ static OUT_OF_LINE ssize_t receive_any(int fd, void *buffer, size_t length, int 
     return io.result;
 }
 
-EXPORT ssize_t recv(int fd, void *buffer, size_t length, int flags)
+EXPORT OFTEN ssize_t recv(int fd, void *buffer, size_t length, int flags)
 {
     const size_t count = stream_receive_at_once(fd, buffer, length, flags);
 

@@ -21,7 +21,7 @@ static void leave_room_after(int fd)
         stream_vacate();
 }
 
-EXPORT int socket(int family, int type, int protocol)
+EXPORT OFTEN int socket(int family, int type, int protocol)
 {
     const int inet = without_sdp(family);
     const bool is_tcp = (inet == AF_INET || inet == AF_INET6) &&
@@ -47,8 +47,8 @@ EXPORT int socket(int family, int type, int protocol)
 }
 
 /* A program that opened an SDP socket may name that family in its addresses too. */
-static const struct sockaddr *as_inet(int fd, const struct sockaddr *address, socklen_t length,
-                                      struct sockaddr_storage *copy)
+static OFTEN const struct sockaddr *as_inet(int fd, const struct sockaddr *address,
+                                            socklen_t length, struct sockaddr_storage *copy)
 {
     if (!stream_is_sdp(fd) || !address || length < sizeof *address || length > sizeof *copy)
         return address;
@@ -64,7 +64,7 @@ EXPORT int bind(int fd, const struct sockaddr *address, socklen_t length)
     return REAL(bind)(fd, as_inet(fd, address, length, &copy), length);
 }
 
-EXPORT int connect(int fd, const struct sockaddr *address, socklen_t length)
+EXPORT OFTEN int connect(int fd, const struct sockaddr *address, socklen_t length)
 {
     struct sockaddr_storage copy;
 
@@ -83,23 +83,31 @@ EXPORT int connect(int fd, const struct sockaddr *address, socklen_t length)
     return result;
 }
 
-static int accepted(int listener, int fd)
+/* The kernel gives the address's whole length, also if it had no room for it. */
+static int accepted(int listener, int fd, const struct sockaddr *address, const socklen_t *length,
+                    socklen_t room)
 {
     if (fd >= 0) {
-        stream_accepted(listener, fd);
+        stream_accepted(listener, fd, address, room > 0 && *length <= room ? *length : 0);
         leave_room_after(fd);
     }
     return fd;
 }
 
-EXPORT int accept(int listener, struct sockaddr *address, socklen_t *length)
+EXPORT OFTEN int accept(int listener, struct sockaddr *address, socklen_t *length)
 {
-    return accepted(listener, WITH_ROOM(REAL(accept)(listener, address, length)));
+    const socklen_t room = address && length ? *length : 0;
+
+    return accepted(listener, WITH_ROOM(REAL(accept)(listener, address, length)), address, length,
+                    room);
 }
 
-EXPORT int accept4(int listener, struct sockaddr *address, socklen_t *length, int flags)
+EXPORT OFTEN int accept4(int listener, struct sockaddr *address, socklen_t *length, int flags)
 {
-    return accepted(listener, WITH_ROOM(REAL(accept4)(listener, address, length, flags)));
+    const socklen_t room = address && length ? *length : 0;
+
+    return accepted(listener, WITH_ROOM(REAL(accept4)(listener, address, length, flags)), address,
+                    length, room);
 }
 
 EXPORT int shutdown(int fd, int how)
@@ -107,13 +115,13 @@ EXPORT int shutdown(int fd, int how)
     return stream_tracks(fd) ? stream_shutdown(fd, how) : REAL(shutdown)(fd, how);
 }
 
-EXPORT int setsockopt(int fd, int level, int name, const void *value, socklen_t length)
+EXPORT OFTEN int setsockopt(int fd, int level, int name, const void *value, socklen_t length)
 {
     return stream_tracks(fd) ? stream_setsockopt(fd, level, name, value, length)
                              : REAL(setsockopt)(fd, level, name, value, length);
 }
 
-EXPORT int getsockopt(int fd, int level, int name, void *value, socklen_t *length)
+EXPORT OFTEN int getsockopt(int fd, int level, int name, void *value, socklen_t *length)
 {
     return stream_tracks(fd) ? stream_getsockopt(fd, level, name, value, length)
                              : REAL(getsockopt)(fd, level, name, value, length);

@@ -1,5 +1,6 @@
 /* syscall(), by which programs such as Node reach the kernel past the other entry points. */
 #include "base/own_fd.h"
+#include "base/self.h"
 #include "preload/export.h"
 #include "preload/sandbox.h"
 #include "stream/descriptors.h"
@@ -186,6 +187,7 @@ static long dispatch(long number, const union argument *a)
 #endif
     case SYS_clone:
     case SYS_clone3:
+        self_lend();
         stream_abandon_all();
         return in_kernel(number, a);
     default:

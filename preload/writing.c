@@ -6,10 +6,16 @@
 #include "stream/escape.h"
 #include "stream/file_source.h"
 #include "stream/io.h"
+#include "stream/on_tcp.h"
 #include "stream/table.h"
 
-static OUT_OF_LINE ssize_t write_slowly(int fd, const void *buffer, size_t length)
+static OUT_OF_LINE OFTEN ssize_t write_slowly(int fd, const void *buffer, size_t length)
 {
+    struct on_tcp call;
+
+    if (on_tcp_begin(&call, fd, length, true))
+        return on_tcp_end(&call, REAL(write)(fd, buffer, length), true);
+
     struct io io = {.bytes = buffer_cursor(buffer, length)};
 
     return stream_send(fd, &io) ? io.result : stream_sent(&io, REAL(write)(fd, buffer, length));
@@ -51,9 +57,14 @@ EXPORT ssize_t pwritev2(int fd, const struct iovec *pieces, int count, off_t off
 
 EXPORT_ALIAS(pwritev64v2, pwritev2);
 
-static OUT_OF_LINE ssize_t send_any(int fd, const void *buffer, size_t length, int flags,
-                                    const struct sockaddr *address, socklen_t address_length)
+static OUT_OF_LINE OFTEN ssize_t send_any(int fd, const void *buffer, size_t length, int flags,
+                                          const struct sockaddr *address, socklen_t address_length)
 {
+    struct on_tcp call;
+
+    if (!(flags & (MSG_OOB | MSG_FASTOPEN)) && on_tcp_begin(&call, fd, length, true))
+        return on_tcp_end(&call, REAL(sendto)(fd, buffer, length, flags, address, address_length),
+                          true);
     if (!stream_tracks(fd))
         return REAL(sendto)(fd, buffer, length, flags, address, address_length);
     if (UNLIKELY(flags & (MSG_OOB | MSG_FASTOPEN)))
@@ -66,7 +77,7 @@ static OUT_OF_LINE ssize_t send_any(int fd, const void *buffer, size_t length, i
                : stream_sent(&io, REAL(sendto)(fd, buffer, length, flags, address, address_length));
 }
 
-EXPORT ssize_t send(int fd, const void *buffer, size_t length, int flags)
+EXPORT OFTEN ssize_t send(int fd, const void *buffer, size_t length, int flags)
 {
     const size_t count = stream_send_at_once(fd, buffer, min_size(length, MOST_BYTES), flags);
 

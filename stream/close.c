@@ -18,7 +18,7 @@ void conn_move(struct conn *conn, int fd)
 
     if (watched && conn->fd >= 0)
         service_unwatch(conn->fd);
-    conn->fd = fd;
+    conn->fd = conn->record->fd = fd;
     if (watched && fd >= 0)
         tend_watch_socket(conn);
     conn_wake(conn);
@@ -30,20 +30,13 @@ bool conn_needs_socket(const struct conn *conn)
                                             (conn->link && !conn_link_is_spent(conn)));
 }
 
-static bool has_peer(int fd)
-{
-    union endpoint peer;
-    socklen_t length = sizeof peer;
-
-    return REAL(getpeername)(fd, &peer.any, &length) == 0;
-}
-
 void conn_let_go(struct conn *conn)
 {
     const int fd = conn->fd;
+    union endpoint peer;
 
     if (report_is_wanted() && !conn->connected && !conn->share && conn->phase != PHASE_UNCONNECTED)
-        conn->must_report = has_peer(fd);
+        conn->must_report = kernel_peer_address(fd, &peer);
     report_connection(conn);
     if (fd < 0)
         return;

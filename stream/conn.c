@@ -13,7 +13,7 @@
 static struct pool pool = POOL_OF(struct conn);
 static struct conn *_Atomic newest;
 
-struct conn *conn_new(int fd)
+OFTEN struct conn *conn_new(int fd)
 {
     const size_t lasting = offsetof(struct conn, phase);
     struct conn *conn = pool_take(&pool);
@@ -34,17 +34,23 @@ struct conn *conn_new(int fd)
     return conn;
 }
 
+OFTEN void conn_free(struct conn *conn)
+{
+    records_release(conn);
+    conn->phase = PHASE_FREE;
+    conn->generation++;
+    if (conn->awaiters > 0 || conn->watchers.first)
+        conn_wake(conn);
+    pool_give(&pool, conn);
+}
+
 void conn_free_if_done(struct conn *conn)
 {
     if (!conn->closed || conn->descriptors > 0 || conn->calls > 0 || conn->served ||
         conn->phase == PHASE_FREE)
         return;
     share_forget(conn);
-    records_withdraw(conn);
-    conn->phase = PHASE_FREE;
-    conn->generation++;
-    conn_wake(conn);
-    pool_give(&pool, conn);
+    conn_free(conn);
 }
 
 void conn_for_each(void (*visit)(struct conn *conn, void *argument), void *argument)
@@ -121,7 +127,7 @@ bool conn_await(struct conn *conn, bool (*done)(const struct conn *conn), uint64
     return conn->generation == generation;
 }
 
-void conn_set_reason(struct conn *conn, enum reason reason)
+OFTEN void conn_set_reason(struct conn *conn, enum reason reason)
 {
     conn->facts.reason = conn->record->reason = (uint8_t)reason;
 }

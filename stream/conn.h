@@ -132,6 +132,9 @@ struct conn *conn_new(int fd);
 /* Frees it if the program, its threads and the service are all done with it. It stays locked. */
 void conn_free_if_done(struct conn *conn);
 
+/* For one that is known to be done with, and has no share. */
+void conn_free(struct conn *conn);
+
 /* Visits each connection in use, locked. The visitor may unlock it for a while. */
 void conn_for_each(void (*visit)(struct conn *conn, void *argument), void *argument);
 

@@ -116,12 +116,21 @@ static bool is_linger(int level, int name)
     return level == SOL_SOCKET && name == SO_LINGER;
 }
 
-int stream_setsockopt(int fd, int level, int name, const void *value, socklen_t length)
+/* The options of SOL_SOCKET that the library caches, or sets for a while itself. */
+static bool is_followed(int name)
+{
+    return name == SO_LINGER || name == SO_RCVTIMEO_OLD || name == SO_SNDTIMEO_OLD ||
+           name == SO_RCVTIMEO_NEW || name == SO_SNDTIMEO_NEW;
+}
+
+OFTEN int stream_setsockopt(int fd, int level, int name, const void *value, socklen_t length)
 {
     const bool harmless = option_is_harmless(level, name, value, length);
 
     if (!harmless)
         stream_escape(fd);
+    else if (level == SOL_SOCKET && !is_followed(name))
+        return REAL(setsockopt)(fd, level, name, value, length);
 
     const struct control control = begin(fd, false);
     struct conn *conn = control.conn;
@@ -146,6 +155,9 @@ static int get_option(struct conn *conn, int fd, int level, int name, void *valu
                       socklen_t *length)
 {
     if (conn && level == SOL_SHUNT && name == SHUNT_RECORD) {
+        if (conn->phase != PHASE_UNCONNECTED)
+            records_locate(conn);
+
         const struct record record = records_snapshot(conn);
 
         return copy_out(value, length, &record, sizeof record);
@@ -160,7 +172,7 @@ static int get_option(struct conn *conn, int fd, int level, int name, void *valu
     return REAL(getsockopt)(fd, level, name, value, length);
 }
 
-int stream_getsockopt(int fd, int level, int name, void *value, socklen_t *length)
+OFTEN int stream_getsockopt(int fd, int level, int name, void *value, socklen_t *length)
 {
     if (level != SOL_SHUNT && !(level == SOL_SOCKET && (name == SO_LINGER || name == SO_ERROR)))
         return REAL(getsockopt)(fd, level, name, value, length);

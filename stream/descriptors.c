@@ -10,6 +10,7 @@
 #include "stream/meet.h"
 #include "stream/process.h"
 #include "stream/records.h"
+#include "stream/report.h"
 #include "stream/table.h"
 
 #include <errno.h>
@@ -41,7 +42,7 @@ static void drop(int fd, bool still_open)
 }
 
 /* A locked connection for a descriptor that the kernel has just given out, or NULL. */
-static struct conn *add(int fd)
+static OFTEN struct conn *add(int fd)
 {
     if (stream_tracks(fd))
         drop(fd, false);
@@ -61,7 +62,7 @@ static struct conn *add(int fd)
     return conn;
 }
 
-void stream_track(int fd, bool is_sdp)
+OFTEN void stream_track(int fd, bool is_sdp)
 {
     if (!stream_start())
         return;
@@ -76,27 +77,31 @@ void stream_track(int fd, bool is_sdp)
     stream_leave(saved_errno);
 }
 
-bool stream_is_sdp(int fd)
+OFTEN bool stream_is_sdp(int fd)
 {
     const struct conn *conn = fd_map_get(&table, fd);
 
     return conn && conn->is_sdp;
 }
 
-static void read_address(union endpoint *endpoint, int fd, __typeof__(&getsockname) call)
+/* Whether the kernel would give the same address back, so that it need not be asked. */
+static bool is_definite(const union endpoint *endpoint)
 {
-    union endpoint raw;
-    socklen_t length = sizeof raw;
+    const struct sockaddr_in6 *v6 = &endpoint->v6;
 
-    if (call(fd, &raw.any, &length) == 0)
-        endpoint_set(endpoint, &raw.any, length);
+    if (endpoint->any.sa_family == AF_INET)
+        return endpoint->v4.sin_addr.s_addr != htonl(INADDR_ANY);
+    return endpoint->any.sa_family == AF_INET6 && !IN6_IS_ADDR_UNSPECIFIED(&v6->sin6_addr) &&
+           !IN6_IS_ADDR_LINKLOCAL(&v6->sin6_addr) && v6->sin6_scope_id == 0;
 }
 
-static void begin(struct conn *conn, bool connected)
+/* A short connection costs no system call, so its own address is looked up only on need. */
+static OFTEN void begin(struct conn *conn, bool connected)
 {
-    read_address(&conn->facts.local, conn->fd, REAL(getsockname));
-    if (connected)
-        read_address(&conn->facts.peer, conn->fd, REAL(getpeername));
+    if (report_is_wanted() || settings.log || (conn->facts.accepted && config_has_rules()))
+        records_locate(conn);
+    if (connected && !is_definite(&conn->facts.peer))
+        kernel_peer_address(conn->fd, &conn->facts.peer);
     conn->connected = conn->must_report = connected;
     conn->phase = PHASE_COUNTING;
     conn_set_reason(conn, REASON_SHORT);
@@ -104,7 +109,7 @@ static void begin(struct conn *conn, bool connected)
     records_publish_new(conn);
 }
 
-void stream_connecting(int fd, const struct sockaddr *peer, socklen_t length, bool done)
+OFTEN void stream_connecting(int fd, const struct sockaddr *peer, socklen_t length, bool done)
 {
     const int saved_errno = stream_enter();
     struct conn *conn = table_find(fd);
@@ -137,7 +142,7 @@ void stream_disconnecting(int fd)
     stream_leave(saved_errno);
 }
 
-void stream_accepted(int listener, int fd)
+OFTEN void stream_accepted(int listener, int fd, const struct sockaddr *peer, socklen_t length)
 {
     const int saved_errno = stream_enter();
     struct conn *conn = table_find(listener);
@@ -153,6 +158,7 @@ void stream_accepted(int listener, int fd)
         conn->unfit = unfit ? unfit : conn->unfit;
         conn->is_sdp = is_sdp;
         conn->facts.accepted = 1;
+        endpoint_set(&conn->facts.peer, peer, length);
         begin(conn, true);
         conn_unlock(conn);
     }
@@ -184,9 +190,38 @@ void stream_copied(int fd, int copy)
     stream_leave(saved_errno);
 }
 
-void stream_forget(int fd)
+/* Whether nobody else knows of it, so that closing it is only a matter of freeing it. */
+static bool is_solitary(const struct conn *conn)
 {
-    if (!stream_tracks(fd) || self_is_borrowed())
+    return (conn->phase != PHASE_ENGAGED) & (conn->descriptors == 1) & (conn->calls == 0) &
+           !conn->served & !conn->share & !conn->watchers.first & !conn->closed;
+}
+
+static bool drop_if_solitary(int fd)
+{
+    signals_defer();
+    lock_take(&table_lock);
+
+    struct conn *conn = table_find(fd);
+    const bool drops = conn && is_solitary(conn);
+
+    if (drops) {
+        fd_map_clear(&table, fd);
+        conn->descriptors = 0;
+        conn->closed = true;
+        conn_free(conn);
+    }
+    if (conn)
+        conn_unlock(conn);
+    lock_release(&table_lock);
+    signals_resume();
+    return drops;
+}
+
+OFTEN void stream_forget(int fd)
+{
+    if (!stream_tracks(fd) || (!self_was_lent && !report_is_wanted() && drop_if_solitary(fd)) ||
+        self_is_borrowed())
         return;
 
     const int saved_errno = stream_enter();

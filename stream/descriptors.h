@@ -15,7 +15,9 @@ void stream_connecting(int fd, const struct sockaddr *peer, socklen_t length, bo
 void stream_disconnecting(int fd);
 
 /* After accept(), on a listener of any kind. */
-void stream_accepted(int listener, int fd);
+
+/* `length` is 0 if the peer is not known. */
+void stream_accepted(int listener, int fd, const struct sockaddr *peer, socklen_t length);
 
 /* After `copy` has been made from `fd`. */
 void stream_copied(int fd, int copy);

@@ -206,3 +206,21 @@ uint64_t kernel_timeout(int fd, int name)
         return 0;
     return (uint64_t)timeout.tv_sec * SECOND + (uint64_t)timeout.tv_usec * MICROSECOND;
 }
+
+static bool read_address(__typeof__(&getsockname) call, int fd, union endpoint *endpoint)
+{
+    union endpoint raw;
+    socklen_t length = sizeof raw;
+
+    return call(fd, &raw.any, &length) == 0 && endpoint_set(endpoint, &raw.any, length);
+}
+
+bool kernel_own_address(int fd, union endpoint *endpoint)
+{
+    return read_address(REAL(getsockname), fd, endpoint);
+}
+
+bool kernel_peer_address(int fd, union endpoint *endpoint)
+{
+    return read_address(REAL(getpeername), fd, endpoint);
+}

@@ -1,6 +1,7 @@
 /* What the stream asks of the kernel's TCP socket. Nothing here blocks or can be cancelled. */
 #pragma once
 
+#include "base/endpoint.h"
 #include "link/link.h"
 
 #include <sys/types.h>
@@ -37,3 +38,6 @@ void kernel_set_linger(int fd, struct linger linger);
 
 /* SO_RCVTIMEO or SO_SNDTIMEO, in nanoseconds; 0 for none. */
 uint64_t kernel_timeout(int fd, int name);
+
+bool kernel_own_address(int fd, union endpoint *endpoint);
+bool kernel_peer_address(int fd, union endpoint *endpoint);

@@ -7,6 +7,7 @@
 #include "stream/engine.h"
 #include "stream/kernel.h"
 #include "stream/process.h"
+#include "stream/records.h"
 #include "stream/share.h"
 #include "stream/tend.h"
 
@@ -28,7 +29,7 @@ static struct {
 static _Atomic bool carriers_used;
 static struct task rest_task;
 
-void meet_apply_rules(struct conn *conn)
+OFTEN void meet_apply_rules(struct conn *conn)
 {
     const struct record *facts = &conn->facts;
 
@@ -75,12 +76,7 @@ void meet_failed(struct conn *conn, enum reason reason, bool may_retry)
 /* connect() may have been given a wildcard, and may not have finished. */
 static bool confirm_peer(struct conn *conn)
 {
-    union endpoint peer;
-    socklen_t length = sizeof peer;
-
-    if (REAL(getpeername)(conn->fd, &peer.any, &length) != 0)
-        return false;
-    conn->connected = endpoint_set(&conn->facts.peer, &peer.any, length);
+    conn->connected = kernel_peer_address(conn->fd, &conn->facts.peer);
     conn->record->peer = conn->facts.peer;
     return conn->connected;
 }
@@ -90,6 +86,7 @@ void meet_begin(struct conn *conn)
     if (conn->phase != PHASE_COUNTING || conn->closed || conn->foreign || holds > 0 ||
         signals_in_handler() || (!conn->connected && !confirm_peer(conn)))
         return;
+    records_locate(conn);
     if (!share_is_ours(conn)) {
         meet_never(conn, REASON_FORK);
     } else if (!tend_enrol(conn)) {

@@ -43,7 +43,7 @@ static const struct {
     {IPPROTO_IPV6, ipv6_options, COUNT_OF(ipv6_options)},
 };
 
-bool option_is_harmless(int level, int name, const void *value, socklen_t length)
+OFTEN bool option_is_harmless(int level, int name, const void *value, socklen_t length)
 {
     if (level == SOL_SOCKET && name == SO_RCVLOWAT && value && length >= sizeof(int)) {
         int bytes;

@@ -30,9 +30,9 @@ static void load_configuration(void)
     pthread_setcancelstate(cancel_state, NULL);
 }
 
-bool stream_start(void)
+OFTEN bool stream_start(void)
 {
-    if (inert || service_is_this_thread() || self_is_borrowed())
+    if (inert || service_is_this_thread() || self_seems_borrowed())
         return false;
     if (!started) {
         signals_intercept();
@@ -45,7 +45,7 @@ bool stream_start(void)
     return true;
 }
 
-bool stream_is_configured(void)
+OFTEN bool stream_is_configured(void)
 {
     return configured;
 }

@@ -3,6 +3,7 @@
 #include "base/own_fd.h"
 #include "base/self.h"
 #include "base/sys.h"
+#include "stream/kernel.h"
 
 #include <sys/resource.h>
 
@@ -83,7 +84,7 @@ static struct record *take_slot(void)
     return &records.file->slots[records.used - 1];
 }
 
-static void publish(struct conn *conn, bool tries_again)
+static OFTEN void publish(struct conn *conn, bool tries_again)
 {
     if (conn->record != &conn->facts)
         return;
@@ -94,6 +95,7 @@ static void publish(struct conn *conn, bool tries_again)
     struct record *slot = take_slot();
     if (slot) {
         *slot = conn->facts;
+        slot->fd = conn->fd;
         __atomic_store_n(&slot->serial, ++records.serial, __ATOMIC_RELEASE);
         conn->record = slot;
         records.taken++;
@@ -106,19 +108,17 @@ void records_publish(struct conn *conn)
     publish(conn, false);
 }
 
-void records_publish_new(struct conn *conn)
+OFTEN void records_publish_new(struct conn *conn)
 {
     publish(conn, true);
 }
 
-void records_withdraw(struct conn *conn)
+OFTEN void records_release(struct conn *conn)
 {
     struct record *slot = conn->record;
 
     if (slot == &conn->facts)
         return;
-    conn->facts = *slot;
-    conn->facts.serial = 0;
     conn->record = &conn->facts;
     lock_take(&records.lock);
     __atomic_store_n(&slot->serial, 0, __ATOMIC_RELEASE);
@@ -126,6 +126,13 @@ void records_withdraw(struct conn *conn)
     records.first_free = (uint64_t)(slot - records.file->slots) + 1;
     records.taken--;
     lock_release(&records.lock);
+}
+
+void records_locate(struct conn *conn)
+{
+    if (conn->facts.local.any.sa_family == AF_UNSPEC &&
+        kernel_own_address(conn->fd, &conn->facts.local))
+        conn->record->local = conn->facts.local;
 }
 
 struct record records_snapshot(const struct conn *conn)
@@ -141,7 +148,9 @@ struct record records_snapshot(const struct conn *conn)
 static void withdraw_each(struct conn *conn, void *unused)
 {
     (void)unused;
-    records_withdraw(conn);
+    conn->facts = *conn->record;
+    conn->facts.serial = 0;
+    records_release(conn);
 }
 
 void records_hide(void)

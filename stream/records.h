@@ -9,7 +9,11 @@ void records_publish(struct conn *conn);
 /* The same for a new connection, which is worth another try at making the file. */
 void records_publish_new(struct conn *conn);
 
-void records_withdraw(struct conn *conn);
+/* Gives its place in the file up. The counts are lost. */
+void records_release(struct conn *conn);
+
+/* Fills in the local address, unless it is known. */
+void records_locate(struct conn *conn);
 
 /* A copy, with the reason that a user should see. */
 struct record records_snapshot(const struct conn *conn);

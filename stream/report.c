@@ -44,11 +44,6 @@ static void write_line(const struct record *record)
         log_append(settings.summary, line, (size_t)length);
 }
 
-bool report_is_wanted(void)
-{
-    return settings.report || settings.summary;
-}
-
 void report_connection(struct conn *conn)
 {
     if (!report_is_wanted() || conn->phase == PHASE_UNCONNECTED)

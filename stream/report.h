@@ -3,7 +3,10 @@
 
 #include "stream/conn.h"
 
-bool report_is_wanted(void);
+static inline bool report_is_wanted(void)
+{
+    return settings.report || settings.summary;
+}
 
 /* Reports what this process has done with it since the last time, if anything. */
 void report_connection(struct conn *conn);

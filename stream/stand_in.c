@@ -6,6 +6,7 @@
 #include "stream/close.h"
 #include "stream/escape.h"
 #include "stream/kernel.h"
+#include "stream/records.h"
 #include "stream/rx_take.h"
 #include "stream/table.h"
 
@@ -81,6 +82,8 @@ bool stand_in_install(struct conn *conn)
 
     if (REAL(socketpair)(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) != 0)
         return false;
+
+    records_locate(conn);
 
     const bool filled = fill(conn, pair);
 

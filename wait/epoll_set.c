@@ -159,9 +159,10 @@ void epoll_copied(int fd, int copy)
     repoint(copy, fd);
 }
 
-void epoll_forget(int fd)
+OFTEN void epoll_forget(int fd)
 {
-    repoint(fd, -1);
+    if (epoll_set_of(fd))
+        repoint(fd, -1);
 }
 
 void epoll_forget_range(unsigned first, unsigned last)

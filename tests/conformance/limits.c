@@ -121,48 +121,66 @@ CASE_WITH(little_memory, PROCESSES | LIMITS | SLOW, "SHUNT_MEET_TIMEOUT_MS=300")
 
 #define UNANSWERED 40
 
-static bool some_meeting_was_refused(const struct pair *pairs)
+static size_t count_with_reason(const struct pair *pairs, enum reason reason)
 {
+    size_t count = 0;
+
     for (size_t i = 0; i < UNANSWERED; i++)
-        if (record_of(pairs[i].near).reason == REASON_RESOURCES)
-            return true;
-    return false;
+        count += record_of(pairs[i].near).reason == reason;
+    return count;
 }
 
 /* The far ends have escaped, so nobody comes to the meetings of the near ones. */
-static void leave_meetings_unanswered(bool near_accepts, int most_descriptors)
+static void make_unanswered(struct pair *pairs, bool near_accepts)
 {
-    struct pair pairs[UNANSWERED];
-
     for (size_t i = 0; i < UNANSWERED; i++) {
         pairs[i] = cold_pair();
         if (record_of(pairs[i].near).accepted != near_accepts)
             pairs[i] = (struct pair){pairs[i].far, pairs[i].near};
         set_option(pairs[i].far->fd, SOL_SOCKET, UNKNOWN_OPTION, 1);
     }
+}
 
-    const int before = open_descriptors();
-
+static void exchange_on_each(const struct pair *pairs)
+{
     for (size_t i = 0; i < UNANSWERED; i++)
         exchange(pairs[i]);
-    AWAIT((CHECK(open_descriptors() < before + most_descriptors), some_meeting_was_refused(pairs)));
-    for (size_t i = 0; i < UNANSWERED; i++) {
-        exchange(pairs[i]);
+}
+
+static void expect_each_on_tcp(const struct pair *pairs)
+{
+    exchange_on_each(pairs);
+    for (size_t i = 0; i < UNANSWERED; i++)
         expect_tcp(pairs[i].far, REASON_ESCAPE);
-    }
 }
 
 CASE_WITH(pending_meetings_are_bounded, SHUNT_ONLY,
           "SHUNT_MAX_MEETINGS=2 SHUNT_SHIFT_AFTER=0 SHUNT_MEET_TIMEOUT_MS=1000")
 {
-    leave_meetings_unanswered(false, UNANSWERED / 2);
+    struct pair pairs[UNANSWERED];
+
+    make_unanswered(pairs, false);
+
+    const int before = open_descriptors();
+
+    exchange_on_each(pairs);
+    AWAIT((CHECK(open_descriptors() < before + UNANSWERED / 2),
+           count_with_reason(pairs, REASON_RESOURCES) > 0));
+    expect_each_on_tcp(pairs);
 }
 
+/* A connection's reason is "no-peer" while it calls, and "short" while it waits for its turn. */
 CASE_WITH(pending_calls_are_bounded, SHUNT_ONLY,
-          "SHUNT_MAX_MEETINGS=1 SHUNT_SHIFT_AFTER=0 SHUNT_MEET_TIMEOUT_MS=1000")
+          "SHUNT_MAX_MEETINGS=1 SHUNT_SHIFT_AFTER=0 SHUNT_MEET_TIMEOUT_MS=600000")
 {
-    /* Each of the 16 calls holds up to two, besides those that they share. */
-    leave_meetings_unanswered(true, UNANSWERED * 3 / 2);
+    struct pair pairs[UNANSWERED];
+
+    make_unanswered(pairs, true);
+    exchange_on_each(pairs);
+    AWAIT(count_with_reason(pairs, REASON_NO_PEER) >= 16);
+    nap_ms(QUIET_MS);
+    EQUAL(count_with_reason(pairs, REASON_NO_PEER), 16);
+    expect_each_on_tcp(pairs);
 }
 
 STEP(wait_every_way_without_descriptors)
