@@ -38,7 +38,7 @@ void cursor_gather(struct cursor *from, void *to, size_t length)
     for (size_t done = 0; done < length;) {
         const struct iovec part = take(from, length - done);
 
-        memcpy((char *)to + done, part.iov_base, part.iov_len);
+        copy_payload((char *)to + done, part.iov_base, part.iov_len);
         done += part.iov_len;
     }
 }
@@ -48,7 +48,7 @@ void cursor_scatter(struct cursor *to, const void *from, size_t length)
     for (size_t done = 0; done < length;) {
         const struct iovec part = take(to, length - done);
 
-        memcpy(part.iov_base, (const char *)from + done, part.iov_len);
+        copy_payload(part.iov_base, (const char *)from + done, part.iov_len);
         done += part.iov_len;
     }
 }

@@ -1,7 +1,7 @@
 /* A position in a caller's buffers, which copies advance. */
 #pragma once
 
-#include "base/compiler.h"
+#include "base/copy.h"
 
 #include <string.h>
 #include <sys/uio.h>
@@ -39,7 +39,7 @@ static inline void cursor_read(struct cursor *from, void *to, size_t length)
         cursor_gather(from, to, length);
         return;
     }
-    memcpy(to, from->at, length);
+    copy_payload(to, from->at, length);
     cursor_advance_in_piece(from, length);
 }
 
@@ -49,7 +49,7 @@ static inline void cursor_write(struct cursor *to, const void *from, size_t leng
         cursor_scatter(to, from, length);
         return;
     }
-    memcpy(to->at, from, length);
+    copy_payload(to->at, from, length);
     cursor_advance_in_piece(to, length);
 }
 

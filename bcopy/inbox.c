@@ -18,8 +18,8 @@ void inbox_pack(struct inbox *inbox)
         const size_t at = (inbox->ring_at + inbox->packed) % inbox->ring_size;
         const size_t first = min_size(parcel->length, inbox->ring_size - at);
 
-        memcpy(inbox->ring + at, parcel->at, first);
-        memcpy(inbox->ring, parcel->at + first, parcel->length - first);
+        copy_payload(inbox->ring + at, parcel->at, first);
+        copy_payload(inbox->ring, parcel->at + first, parcel->length - first);
         inbox->packed += parcel->length;
         inbox_repost(inbox, parcel->buffer);
     }

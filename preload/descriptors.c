@@ -5,6 +5,7 @@
 #include "preload/export.h"
 #include "stream/control.h"
 #include "stream/escape.h"
+#include "stream/records.h"
 #include "stream/table.h"
 #include "wait/epoll_set.h"
 
@@ -106,7 +107,10 @@ static int copy_onto(int fd, int target, int flags)
     /* Within a task the service thread may hold a low descriptor, which could be the target. */
     const bool pauses = own_fd_next(0) >= 0 && signal_state.depth == 0 &&
                         !service_is_this_thread() && !self_is_borrowed();
+    const bool evicts = is_guarded(target);
 
+    if (evicts)
+        records_hold();
     if (fd != target && (flags == -1 || !(flags & ~O_CLOEXEC)))
         clear_target(fd, target);
     if (pauses) {
@@ -120,6 +124,8 @@ static int copy_onto(int fd, int target, int flags)
         service_admit();
         stream_leave(errno);
     }
+    if (evicts)
+        records_resume();
     return copied(fd, result);
 }
 

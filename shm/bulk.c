@@ -1,7 +1,7 @@
 #include "shm/bulk.h"
 
 #include "base/clock.h"
-#include "base/compiler.h"
+#include "base/copy.h"
 
 #include <string.h>
 
@@ -35,7 +35,7 @@ static void copy(bool bypass, char *to, const char *from, size_t length)
     if (bypass)
         copy_past_cache(to, from, length);
     else
-        memcpy(to, from, length);
+        copy_payload(to, from, length);
 }
 
 /* The best of a way's trials counts, since an interrupt can only make one slower. */
@@ -69,7 +69,7 @@ void shm_bulk_copy(struct shm_bulk *bulk, char *to, const char *from, size_t len
 void shm_bulk_copy(struct shm_bulk *bulk, char *to, const char *from, size_t length)
 {
     (void)bulk;
-    memcpy(to, from, length);
+    copy_payload(to, from, length);
 }
 
 #endif

@@ -116,6 +116,17 @@ static bool is_linger(int level, int name)
     return level == SOL_SOCKET && name == SO_LINGER;
 }
 
+/* Only a link's owner knows whether the kernel's SO_LINGER is the program's. */
+static struct control begin_option(int fd, int level, int name)
+{
+    const struct control control = begin(fd, false);
+
+    if (!control.conn || !is_linger(level, name) || !share_is_engaged_elsewhere(control.conn))
+        return control;
+    end(&control, 0);
+    return begin(fd, true);
+}
+
 /* The options of SOL_SOCKET that the library caches, or sets for a while itself. */
 static bool is_followed(int name)
 {
@@ -132,7 +143,7 @@ OFTEN int stream_setsockopt(int fd, int level, int name, const void *value, sock
     else if (level == SOL_SOCKET && !is_followed(name))
         return REAL(setsockopt)(fd, level, name, value, length);
 
-    const struct control control = begin(fd, false);
+    const struct control control = begin_option(fd, level, name);
     struct conn *conn = control.conn;
 
     if (conn && conn->stands_in && level != SOL_SOCKET)
@@ -177,7 +188,7 @@ OFTEN int stream_getsockopt(int fd, int level, int name, void *value, socklen_t 
     if (level != SOL_SHUNT && !(level == SOL_SOCKET && (name == SO_LINGER || name == SO_ERROR)))
         return REAL(getsockopt)(fd, level, name, value, length);
 
-    const struct control control = begin(fd, false);
+    const struct control control = begin_option(fd, level, name);
 
     return end(&control, get_option(control.conn, fd, level, name, value, length));
 }

@@ -1,6 +1,7 @@
 #include "stream/meet.h"
 
 #include "base/clock.h"
+#include "base/self.h"
 #include "base/sys.h"
 #include "sdp/sdp.h"
 #include "shm/shm.h"
@@ -87,7 +88,7 @@ void meet_begin(struct conn *conn)
         signals_in_handler() || (!conn->connected && !confirm_peer(conn)))
         return;
     records_locate(conn);
-    if (!share_is_ours(conn)) {
+    if (!share_is_ours(conn) || self_is_borrowed()) {
         meet_never(conn, REASON_FORK);
     } else if (!tend_enrol(conn)) {
         meet_failed(conn, REASON_RESOURCES, true);

@@ -242,7 +242,7 @@ void proof_admit(struct conn *conn)
         return;
     }
     /* A stranger could name a place that the stream never reaches, and bar every escape. */
-    if (rx->tcp_read + kernel_unread(conn->fd) < rx->asked_at)
+    if (!conn->proof.trusted && rx->tcp_read + kernel_unread(conn->fd) < rx->asked_at)
         return;
     rx->asked_until = 0;
     if (rx->tcp_read > rx->asked_at) {

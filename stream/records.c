@@ -22,6 +22,8 @@ static struct records {
     uint64_t serial;
 } records;
 
+static _Atomic unsigned holds;
+
 static size_t file_size(void)
 {
     return sizeof(struct record_file) + records.slots * sizeof(struct record);
@@ -89,7 +91,7 @@ static OFTEN void publish(struct conn *conn, bool tries_again)
     if (conn->record != &conn->facts)
         return;
     lock_take(&records.lock);
-    if (!records.visible && records.taken == 0 && (tries_again || !records.tried))
+    if (!records.visible && records.taken == 0 && holds == 0 && (tries_again || !records.tried))
         open_file();
 
     struct record *slot = take_slot();
@@ -163,8 +165,19 @@ void records_hide(void)
     conn_for_each(withdraw_each, NULL);
 }
 
+void records_hold(void)
+{
+    holds++;
+}
+
+void records_resume(void)
+{
+    holds--;
+}
+
 void records_after_fork(void)
 {
+    holds = 0;
     if (records.visible)
         own_fd_close(records.fd);
     unmap_file();

@@ -21,6 +21,10 @@ struct record records_snapshot(const struct conn *conn);
 /* Gives the file's descriptor up. The process is out of `shunt stat` until it has a new one. */
 void records_hide(void);
 
+/* Between these no file is made, since it could take a number that the program is about to. */
+void records_hold(void);
+void records_resume(void);
+
 /* The file is the parent's. The child counts from zero, in a file of its own. */
 void records_after_fork(void);
 void records_restart(struct conn *conn);

@@ -228,6 +228,16 @@ bool share_is_ours(const struct conn *conn)
     return !conn->share || conn->share->word == share_word(SHARE_CLAIMED, self_pid());
 }
 
+bool share_is_engaged_elsewhere(const struct conn *conn)
+{
+    if (!conn->foreign || !conn->share)
+        return false;
+
+    const uint32_t word = conn->share->word;
+
+    return share_state_of(word) == SHARE_ENGAGED || share_state_of(word) == SHARE_PARKED;
+}
+
 void share_note_mode_change(const struct conn *conn)
 {
     if (conn->share)

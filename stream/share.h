@@ -24,6 +24,9 @@ void share_claim(struct conn *conn, enum reason reason);
 /* False once another process has used it. */
 bool share_is_ours(const struct conn *conn);
 
+/* Whether another process has a link on it, or has parked what one left. */
+bool share_is_engaged_elsewhere(const struct conn *conn);
+
 /* O_NONBLOCK and the timeouts belong to the socket, so a change in one process holds for all. */
 void share_note_mode_change(const struct conn *conn);
 uint32_t share_mode_changes(const struct conn *conn);

@@ -33,7 +33,8 @@ int epoll_item_assert(struct epoll_item *item, int operation)
 {
     const int result = epoll_item_tell_kernel(item, operation);
 
-    if (result == 0 || !item->conn->share || (errno != ENOENT && errno != EEXIST))
+    if (result == 0 || !item->conn->share || item->fd_closed ||
+        (errno != ENOENT && errno != EEXIST))
         return result;
     if (operation == EPOLL_CTL_DEL)
         return 0;

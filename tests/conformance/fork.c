@@ -298,6 +298,25 @@ CASE(one_shot_stays_spent_in_a_child, PROCESSES)
     carry_on(child, c.far);
 }
 
+STEP(expect_no_linger)
+{
+    struct linger linger = {1, 1};
+    socklen_t length = sizeof linger;
+
+    MUST(getsockopt(end->fd, SOL_SOCKET, SO_LINGER, &linger, &length));
+    EQUAL(linger.l_onoff, 0);
+}
+
+CASE(child_sees_the_programs_own_linger, PROCESSES)
+{
+    const struct cast c = loaded_cast();
+    struct actor *child = forked(c.near);
+
+    tell(child, expect_no_linger, 0);
+    leave(c.near);
+    carry_on(child, c.far);
+}
+
 STEP(stop_blocking)
 {
     set_blocking(end, false);
