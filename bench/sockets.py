@@ -116,7 +116,7 @@ def scaling(run):
     for busy, idle in ((10, 0), (100, 0), (1000, 0), (10, most_idle)):
         yield Work(f"{busy:,} busy" + (f", {idle:,} idle" if idle else ""), "ns/message",
                    tcp_and_shunt(crowd, busy, idle, run.seconds / 2),
-                   rounds=max(1, run.rounds // 4) if idle else max(3, run.rounds // 2))
+                   rounds=3 if idle else None)
 
 
 def added(*arguments, variables=None):

@@ -16,9 +16,12 @@
 
 /*
  * A yield may hand the core to a stranger for a whole time slice, where a sleeper would have been
- * woken at once. After a slow one, the thread makes none for so many times as long.
+ * woken at once. Slow yields therefore run up a debt, which each quick one pays off by about what a
+ * sleep costs. Past the limit, the thread makes none for so many times as long as the last took.
  */
 #define SLOW_YIELD (200 * MICROSECOND)
+#define YIELD_SAVING (20 * MICROSECOND)
+#define MOST_YIELD_DEBT (20 * MILLISECOND)
 #define YIELD_BAN_FACTOR 50
 #define LONGEST_YIELD_BAN SECOND
 
@@ -30,6 +33,7 @@ struct habit {
 
 static __thread struct habit spinning;
 static __thread struct habit yielding;
+static __thread uint64_t yield_debt;
 static __thread uint64_t yields_banned_until;
 
 __thread unsigned spin_reads_in_a_row;
@@ -58,6 +62,17 @@ bool spin_begin(struct spin *spin)
     return spin->running;
 }
 
+static void account_for_yield(uint64_t took, uint64_t now)
+{
+    if (took <= SLOW_YIELD) {
+        yield_debt -= clock_earlier(yield_debt, YIELD_SAVING);
+        return;
+    }
+    yield_debt = clock_earlier(yield_debt + took, MOST_YIELD_DEBT);
+    if (yield_debt == MOST_YIELD_DEBT)
+        yields_banned_until = now + clock_earlier(took * YIELD_BAN_FACTOR, LONGEST_YIELD_BAN);
+}
+
 static bool yield_turn(struct spin *spin, uint64_t deadline)
 {
     if (++spin->turns > MOST_YIELDS) {
@@ -73,9 +88,7 @@ static bool yield_turn(struct spin *spin, uint64_t deadline)
 
     const uint64_t now = clock_now();
 
-    if (now - before > SLOW_YIELD)
-        yields_banned_until =
-            now + clock_earlier((now - before) * YIELD_BAN_FACTOR, LONGEST_YIELD_BAN);
+    account_for_yield(now - before, now);
     return true;
 }
 

@@ -13,8 +13,8 @@
 #include <unistd.h>
 
 #define ARGUMENTS "read|write (under the preload), or: start LD_PRELOAD=LIBRARY"
-#define TURNS 301
-#define CALLS_A_TURN 1000
+#define TURNS 1001
+#define CALLS_A_TURN 200
 
 typedef ssize_t (*transfer)(int fd, void *buffer, size_t length);
 
@@ -62,12 +62,13 @@ static uint64_t time_start(char *variable)
     return clock_now() - start;
 }
 
+/* The median of the turns' differences. An offset keeps them positive. */
 static void report(double divisor)
 {
-    const double without = (double)percentile(plain, TURNS, 50) / divisor;
-
-    printf("plain=%f\nadded=%f\n", without,
-           (double)percentile(preloaded, TURNS, 50) / divisor - without);
+    for (int turn = 0; turn < TURNS; turn++)
+        preloaded[turn] += SECOND - plain[turn];
+    printf("plain=%f\nadded=%f\n", (double)percentile(plain, TURNS, 50) / divisor,
+           ((double)percentile(preloaded, TURNS, 50) - (double)SECOND) / divisor);
 }
 
 int main(int argc, char **argv)
