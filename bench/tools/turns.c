@@ -1,5 +1,5 @@
 /*
- * Shunt and a rival between two hosts, in turns of a few milliseconds within one pair of processes.
+ * Shunt and a rival between two hosts, in short turns within one pair of processes.
  * That settles differences of a per cent, where whole runs of netperf differ by tens. "round-trips"
  * is netperf's TCP_RR against rsockets; "connections" is its TCP_CRR against libc's own calls.
  */
@@ -16,7 +16,7 @@
 
 #define ARGUMENTS "serve|ask round-trips|connections ADDRESS PORT TURNS (uses PORT and PORT + 1)"
 #define MOST_TURNS 10000
-#define ROUND_TRIPS_A_TURN 100
+#define ROUND_TRIPS_A_TURN 250
 #define CONNECTIONS_A_TURN 4
 #define MILLION 1000000
 
