@@ -15,6 +15,12 @@
 /* How long a single byte may pass for the start of a proof that was perhaps never written. */
 #define DOUBT (2 * SECOND)
 
+/* The other direction may have proved the peer, whose link must then have died in this one. */
+static void give_up(struct conn *conn)
+{
+    conn_fail_link(conn, conn->proof.trusted ? REASON_LINK_FAILED : REASON_UNPROVEN);
+}
+
 static uint32_t digest_of(const struct sample *sample)
 {
     return (uint32_t)keyed_hash(sample->nonce[0], sample->nonce[1], sample->bytes, SAMPLE_SIZE);
@@ -165,7 +171,7 @@ void proof_swallow(struct conn *conn)
         conn_reset(conn, REASON_UNPROVEN);
     } else if (!fits || peeked == sizeof proof || at_end || is_lone_payload_byte(conn, peeked)) {
         expect_nothing(conn);
-        conn_fail_link(conn, conn->proof.trusted ? REASON_LINK_FAILED : REASON_UNPROVEN);
+        give_up(conn);
     }
 }
 
@@ -195,7 +201,7 @@ static bool on_sample_missed(struct conn *conn)
     if (proof->trusted || conn->tx.state != TX_TCP)
         return true;
     if (++proof->misses > MOST_MISSES)
-        conn_fail_link(conn, REASON_UNPROVEN);
+        give_up(conn);
     else
         ask_for_sample(conn, written > proof->written.at
                                  ? (written - proof->written.at) * (proof->misses + 1)
@@ -212,7 +218,7 @@ static bool on_digest(struct conn *conn, uint64_t digest)
     proof->stage = PROOF_DIGEST_MATCHED;
     if (!proof->trusted &&
         (proof->written.filled < SAMPLE_SIZE || digest != digest_of(&proof->written)))
-        conn_fail_link(conn, REASON_UNPROVEN);
+        give_up(conn);
     return true;
 }
 
@@ -246,7 +252,7 @@ void proof_admit(struct conn *conn)
         return;
     rx->asked_until = 0;
     if (rx->tcp_read > rx->asked_at) {
-        conn_fail_link(conn, REASON_UNPROVEN);
+        give_up(conn);
         return;
     }
     rx->proof_at = rx->asked_at;
@@ -263,7 +269,7 @@ static bool on_secret(struct conn *conn, const struct note *note)
         note->value[1] == le64toh(proof->own.secret[1]))
         trust(conn);
     else
-        conn_fail_link(conn, REASON_UNPROVEN);
+        give_up(conn);
     return true;
 }
 
