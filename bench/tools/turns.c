@@ -27,7 +27,7 @@
 /* clang-format on */
 
 struct contender {
-#define X(name) __typeof__(&(name)) name;
+#define X(name) __typeof__(name) *(name);
     CALLS(X)
 #undef X
     struct sockaddr_in address;

@@ -51,7 +51,7 @@ int listen_at(union endpoint *address)
  */
 static void take_own_port(int fd)
 {
-    union endpoint local;
+    union endpoint local = {0};
     socklen_t length = sizeof local;
     uint64_t state = (uint64_t)now_ms() * (uint64_t)gettid();
 
