@@ -36,7 +36,8 @@ def run_sockperf(trial, role, wait):
     if wait:
         place = ("-f", trial.write(f"{role}.feed", f"T:{trial.address}:{port}\n"), "-F", wait)
     server = trial.serve(f"{role}-server", port, "sockperf", "server", *place)
-    load = ("-t", trial.seconds, "-m", 300, "--data-integrity")
+    # Without a rate, sockperf has room for 600,000 messages a second, and gives up beyond that.
+    load = ("--mps=500000", "-t", trial.seconds, "-m", 300, "--data-integrity")
     report = trial.text(role, "sockperf", "ping-pong", *place, *load)
     trial.stop(server, signal.SIGINT)
     check("ERROR" not in report, f"sockperf failed: {report}")
