@@ -166,7 +166,7 @@ def headline(run):
         yield Work("TCP_CRR", RATE, each_of(pair, (TCP, SHUNT), "TCP_CRR", 1, run.seconds),
                    [Goal(TCP, 0.95)])
     yield Work("TCP_RR, in short turns", "times rsockets",
-               {SHUNT: partial(in_turns, pair, "round-trips", 25 if pair.emulated else 1000)},
+               {SHUNT: partial(in_turns, pair, "round-trips", 40 if pair.emulated else 2000)},
                [Goal(at_least=1)])
     yield Work("TCP_CRR, in short turns", "times kernel TCP",
                {SHUNT: partial(in_turns, pair, "connections", 600)}, [Goal(at_least=0.95)])

@@ -18,7 +18,7 @@
  * does: soon the first time, and less often after that.
  */
 #define FIRST_LEASE (10 * MILLISECOND)
-#define RENEWED_LEASE (80 * MILLISECOND)
+#define RENEWED_LEASE (40 * MILLISECOND)
 
 static void tend_kernel(struct task *task)
 {

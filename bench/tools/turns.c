@@ -16,7 +16,7 @@
 
 #define ARGUMENTS "serve|ask round-trips|connections ADDRESS PORT TURNS (uses PORT and PORT + 1)"
 #define MOST_TURNS 10000
-#define ROUND_TRIPS_A_TURN 250
+#define ROUND_TRIPS_A_TURN 100
 #define CONNECTIONS_A_TURN 4
 #define MILLION 1000000
 
