@@ -8,6 +8,7 @@
 #include <string.h>
 #include <sys/mman.h>
 
+#define SOFT_ROCE_VENDOR 0xffffff
 #define SOFT_IWARP_VENDOR 0x626d74
 #define READ_DEPTH 4
 
@@ -85,6 +86,13 @@ static void close_card(struct card *card)
     errno = error;
 }
 
+static enum sender sender_of(uint32_t vendor, bool iwarp)
+{
+    if (iwarp)
+        return vendor == SOFT_IWARP_VENDOR ? SENDER_CALLER : SENDER_HARDWARE;
+    return vendor == SOFT_ROCE_VENDOR ? SENDER_WORKER : SENDER_HARDWARE;
+}
+
 static bool prepare(struct card *card)
 {
     struct ibv_context *const context = card->context;
@@ -94,8 +102,7 @@ static bool prepare(struct card *card)
         rdma.ibv_query_device(context, &limits) != 0)
         return false;
     card->iwarp = context->device->transport_type == IBV_TRANSPORT_IWARP;
-    /* It writes to its TCP socket in the caller's context, without MSG_NOSIGNAL. */
-    card->raises_sigpipe = card->iwarp && limits.vendor_id == SOFT_IWARP_VENDOR;
+    card->sender = sender_of(limits.vendor_id, card->iwarp);
     card->read_depth = (uint8_t)min_size(
         READ_DEPTH, min_size((size_t)limits.max_qp_rd_atom, (size_t)limits.max_qp_init_rd_atom));
     return service_enrol(&card->task, take_events) &&

@@ -19,10 +19,17 @@ struct card_user {
     void (*heard_early)(struct card_user *user);
 };
 
+/* What puts a posted message on the wire. */
+enum sender {
+    SENDER_HARDWARE,
+    SENDER_WORKER, /* Soft-RoCE: a kernel thread */
+    SENDER_CALLER, /* Soft-iWARP: the posting thread, which gets SIGPIPE on a broken link */
+};
+
 struct card {
     struct ibv_context *context;
     bool iwarp;
-    bool raises_sigpipe; /* in the thread that makes it send on a broken link */
+    enum sender sender;
     bool gone;
     uint8_t read_depth; /* RDMA Reads that may be in flight, each way */
     struct list users;

@@ -3,6 +3,7 @@
 #include "base/own_fd.h"
 #include "base/real.h"
 #include "base/signals.h"
+#include "link/worker.h"
 
 #include <errno.h>
 #include <sys/resource.h>
@@ -86,7 +87,7 @@ enum reason pair_open(struct pair *pair, const struct cm_id *cm, unsigned receiv
     struct ibv_context *const context = pair->card->context;
 
     pair->iwarp = pair->card->iwarp;
-    pair->raises_sigpipe = pair->card->raises_sigpipe;
+    pair->sender = (uint8_t)pair->card->sender;
     for (size_t i = 0; i < PAIR_BATCH; i++) {
         pair->batch[i].sg_list = pair->pieces[i];
         pair->batch[i].next = &pair->batch[i + 1];
@@ -278,8 +279,13 @@ void pair_prepare_quiet_send(struct pair *pair, uint32_t key)
                                             .opcode = IBV_WR_SEND};
 }
 
-bool pair_post_muted(struct pair *pair, struct ibv_send_wr *requests)
+bool pair_post_to_software(struct pair *pair, struct ibv_send_wr *requests)
 {
+    if (pair->sender == SENDER_WORKER) {
+        worker_may_need_core = true;
+        return pair_post_plainly(pair, requests);
+    }
+
     const struct muting muting = signals_mute_broken_pipe();
     const bool posted = pair_post_plainly(pair, requests);
 

@@ -48,8 +48,8 @@ struct pair {
     enum arming armed;
     uint8_t doubtful_drains;
     bool iwarp;
-    bool raises_sigpipe;
-    bool faulty; /* a call failed */
+    uint8_t sender; /* enum sender */
+    bool faulty;    /* a call failed */
     unsigned unacknowledged_events;
     struct ibv_pd *pd;
     struct ibv_comp_channel *channel;
@@ -205,12 +205,12 @@ static inline bool pair_post_plainly(struct pair *pair, struct ibv_send_wr *requ
     return error == 0;
 }
 
-bool pair_post_muted(struct pair *pair, struct ibv_send_wr *requests);
+bool pair_post_to_software(struct pair *pair, struct ibv_send_wr *requests);
 
 static inline bool pair_post(struct pair *pair, struct ibv_send_wr *requests)
 {
-    return UNLIKELY(pair->raises_sigpipe) ? pair_post_muted(pair, requests)
-                                          : pair_post_plainly(pair, requests);
+    return LIKELY(pair->sender == SENDER_HARDWARE) ? pair_post_plainly(pair, requests)
+                                                   : pair_post_to_software(pair, requests);
 }
 
 /* Has the latest request in the batch report its completion. */

@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/compiler.h"
 #include "config/config.h"
+#include "link/worker.h"
 
 #include <sched.h>
 
@@ -33,6 +34,7 @@ struct habit {
 
 static __thread struct habit spinning;
 static __thread struct habit yielding;
+static __thread struct habit making_way;
 static __thread uint64_t yield_debt;
 static __thread uint64_t yields_banned_until;
 
@@ -52,14 +54,30 @@ static void note_failure(struct habit *habit)
     habit->penalty = habit->penalty < MOST_SKIPS / 2 ? 2 * habit->penalty + 1 : MOST_SKIPS;
 }
 
+static void note_success(struct habit *habit)
+{
+    if (habit->penalty > 0)
+        habit->penalty -= habit->penalty / 8 + 1;
+}
+
+static enum spin_kind usual_kind(void)
+{
+    return is_worth_a_try(&spinning)   ? SPIN_PAUSING
+           : is_worth_a_try(&yielding) ? SPIN_YIELDING
+                                       : SPIN_NONE;
+}
+
 bool spin_begin(struct spin *spin)
 {
     *spin = (struct spin){0};
     if (settings.spin_us == 0)
         return false;
-    spin->yields = !is_worth_a_try(&spinning);
-    spin->running = !spin->yields || is_worth_a_try(&yielding);
-    return spin->running;
+
+    const bool makes_way = UNLIKELY(worker_may_need_core) && is_worth_a_try(&making_way);
+
+    worker_may_need_core = false;
+    spin->kind = makes_way ? SPIN_MAKING_WAY : usual_kind();
+    return spin->kind != SPIN_NONE;
 }
 
 static void account_for_yield(uint64_t took, uint64_t now)
@@ -92,12 +110,8 @@ static bool yield_turn(struct spin *spin, uint64_t deadline)
     return true;
 }
 
-bool spin_turn(struct spin *spin, uint64_t deadline)
+static bool pause_turn(struct spin *spin, uint64_t deadline)
 {
-    if (UNLIKELY(spin->yields)) {
-        spin->running = yield_turn(spin, deadline);
-        return spin->running;
-    }
     cpu_relax();
     if (++spin->turns % TURNS_PER_CLOCK != 0)
         return true;
@@ -108,17 +122,46 @@ bool spin_turn(struct spin *spin, uint64_t deadline)
         spin->until = now + settings.spin_us * MICROSECOND;
     if (now >= spin->until)
         note_failure(&spinning);
-    spin->running = now < spin->until && now < deadline;
-    return spin->running;
+    return now < spin->until && now < deadline;
+}
+
+static void make_way(struct spin *spin)
+{
+    const uint64_t before = clock_now();
+
+    sched_yield();
+    spin->turns = 1;
+    spin->was_absent = clock_now() - before > SLOW_YIELD;
+}
+
+bool spin_turn(struct spin *spin, uint64_t deadline)
+{
+    if (UNLIKELY(spin->kind == SPIN_MAKING_WAY)) {
+        if (spin->turns == 0) {
+            make_way(spin);
+            return true;
+        }
+        /* Nothing has come meanwhile, so however long the yield took, it has delayed nothing. */
+        note_success(&making_way);
+        *spin = (struct spin){.kind = usual_kind()};
+    }
+    if (LIKELY(spin->kind == SPIN_PAUSING)
+            ? pause_turn(spin, deadline)
+            : spin->kind == SPIN_YIELDING && yield_turn(spin, deadline))
+        return true;
+    spin->kind = SPIN_NONE;
+    return false;
 }
 
 void spin_end(struct spin *spin)
 {
-    struct habit *const habit = spin->yields ? &yielding : &spinning;
-
-    if (spin->running && habit->penalty > 0)
-        habit->penalty -= habit->penalty / 8 + 1;
-    spin->running = false;
+    if (spin->kind == SPIN_PAUSING)
+        note_success(&spinning);
+    else if (spin->kind == SPIN_YIELDING)
+        note_success(&yielding);
+    else if (spin->kind == SPIN_MAKING_WAY)
+        (spin->was_absent ? note_failure : note_success)(&making_way);
+    spin->kind = SPIN_NONE;
 }
 
 void spin_let_writes_gather(void)

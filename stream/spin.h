@@ -7,11 +7,18 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+enum spin_kind {
+    SPIN_NONE,
+    SPIN_PAUSING,
+    SPIN_YIELDING,
+    SPIN_MAKING_WAY, /* for the worker of link/worker.h: one yield, and then one of the others */
+};
+
 struct spin {
     uint64_t until; /* 0 until the clock has been read */
     unsigned turns;
-    bool running;
-    bool yields;
+    uint8_t kind;    /* enum spin_kind */
+    bool was_absent; /* making way took longer than a wake-up would have */
 };
 
 /* False if this wait should go straight to sleep. */

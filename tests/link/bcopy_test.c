@@ -1,5 +1,6 @@
 /* Copied payload, notes and credits. */
 #include "config/config.h"
+#include "link/worker.h"
 #include "tests/link/fixture.h"
 
 static void ping_pong(void)
@@ -12,6 +13,16 @@ static void ping_pong(void)
         CU_ASSERT_FATAL(take_exactly(&a, 1, LINK_CONSUME));
         CU_ASSERT_FATAL(LOOK(&a, link->released == link->sent));
     }
+    close_sound_link();
+}
+
+static void only_soft_roce_asks_for_the_core(void)
+{
+    open_link();
+    worker_may_need_core = false;
+    CU_ASSERT_EQUAL(send_some(&a, 1), 1);
+    CU_ASSERT_EQUAL(worker_may_need_core, LOOK(&a, strncmp(link->device, "rxe", 3) == 0));
+    CU_ASSERT(take_exactly(&b, 1, LINK_CONSUME));
     close_sound_link();
 }
 
@@ -160,7 +171,7 @@ static void an_idle_link_sets_no_timer(void)
     close_sound_link();
 }
 
-UNIT_MAIN(TEST(ping_pong), TEST(peeks_and_discards),
+UNIT_MAIN(TEST(ping_pong), TEST(only_soft_roce_asks_for_the_core), TEST(peeks_and_discards),
           TEST(tiny_writes_pass_a_reader_that_is_elsewhere),
           TEST(the_whole_window_passes_a_reader_that_is_elsewhere),
           TEST(closing_needs_no_help_from_a_stopped_peer), TEST(a_stopped_peer_is_not_a_dead_link),

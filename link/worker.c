@@ -1,0 +1,3 @@
+#include "link/worker.h"
+
+__thread bool worker_may_need_core;
