@@ -8,11 +8,20 @@ WARNINGS := -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wfo
 	-Wundef -Wpointer-arith -Wwrite-strings $(if $(WERROR),-Werror)
 SANITIZERS := $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all -fno-omit-frame-pointer)
 ALL_CPPFLAGS := -I. -D_GNU_SOURCE -DSHUNT_VERSION='"$(VERSION)"' $(CPPFLAGS)
-ALL_CFLAGS := -std=gnu11 -pthread $(WARNINGS) $(SANITIZERS) $(CFLAGS)
+ALL_CFLAGS = -std=gnu11 -pthread $(WARNINGS) $(WHOLE_PROGRAM) $(SANITIZERS) $(CFLAGS)
 
 # Fortified headers define inline functions under the very names that preload/ exports.
 LAYER_CFLAGS := -fPIC -fvisibility=hidden -ftls-model=initial-exec -U_FORTIFY_SOURCE \
 	-fno-plt -ffunction-sections -fdata-sections
+
+# Inlining across files takes over half of the calls off a short connection's way. The objects also
+# hold ordinary code, for every link but the library's. It needs gcc; LTO= turns it off.
+# The -fno options keep libc's nonnull and leaf attributes, and casts, from reaching other files.
+IS_CLANG := $(findstring clang,$(shell $(CC) --version 2>/dev/null))
+LTO ?= $(if $(IS_CLANG)$(SANITIZE),,-flto=auto -ffat-lto-objects \
+	-fno-delete-null-pointer-checks -fno-ipa-reference -fno-strict-aliasing \
+	--param inline-unit-growth=400 --param max-inline-insns-single=200)
+WHOLE_PROGRAM := -fno-lto
 
 LAYERS := preload wait stream sdp shm bcopy zcopy rdma link config base
 objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(wildcard $(addsuffix /*.c,$(1))))
@@ -24,6 +33,10 @@ $(BUILD)/obj/%.o: %.c Makefile
 	@mkdir -p $(@D)
 	$(CC) $(ALL_CPPFLAGS) $(ALL_CFLAGS) $(LAYER_CFLAGS) -MMD -MP -c $< -o $@
 
+$(call objects,$(LAYERS)): WHOLE_PROGRAM := $(LTO)
+
+# The link overlooks the pragma in preload/waiting.c, and each file has been checked by then.
+$(BUILD)/libshunt.so: WHOLE_PROGRAM := $(if $(LTO),$(LTO) -Wno-maybe-uninitialized)
 $(BUILD)/libshunt.so: $(call objects,$(LAYERS))
 	$(CC) $(ALL_CFLAGS) -shared -Wl,-Bsymbolic-functions,-z,now,-z,relro,-z,nodelete,--gc-sections $(LDFLAGS) $^ -o $@
 

@@ -14,8 +14,9 @@
 #define HOT_INLINE inline __attribute__((always_inline))
 #define OUT_OF_LINE __attribute__((noinline))
 
-/* On the way of every short connection. The linker puts these together, on a few pages. */
-#define OFTEN __attribute__((hot))
+/* On the way of every short connection. The linker inlines these, or puts them on a few pages. */
+#define OFTEN inline __attribute__((hot))
+#define OFTEN_OUT_OF_LINE __attribute__((hot, noinline))
 
 static inline size_t min_size(size_t a, size_t b)
 {

@@ -19,7 +19,7 @@ static struct io receiving(struct cursor bytes, int flags)
     return (struct io){.bytes = bytes, .flags = flags};
 }
 
-static OUT_OF_LINE OFTEN ssize_t read_slowly(int fd, void *buffer, size_t length)
+static OFTEN_OUT_OF_LINE ssize_t read_slowly(int fd, void *buffer, size_t length)
 {
     struct on_tcp call;
 
@@ -82,7 +82,7 @@ EXPORT ssize_t preadv2(int fd, const struct iovec *pieces, int count, off_t offs
 
 EXPORT_ALIAS(preadv64v2, preadv2);
 
-static OUT_OF_LINE OFTEN ssize_t receive_any(int fd, void *buffer, size_t length, int flags,
+static OFTEN_OUT_OF_LINE ssize_t receive_any(int fd, void *buffer, size_t length, int flags,
                                              struct sockaddr *address, socklen_t *address_length)
 {
     struct on_tcp call;

@@ -9,7 +9,7 @@
 #include "stream/on_tcp.h"
 #include "stream/table.h"
 
-static OUT_OF_LINE OFTEN ssize_t write_slowly(int fd, const void *buffer, size_t length)
+static OFTEN_OUT_OF_LINE ssize_t write_slowly(int fd, const void *buffer, size_t length)
 {
     struct on_tcp call;
 
@@ -57,7 +57,7 @@ EXPORT ssize_t pwritev2(int fd, const struct iovec *pieces, int count, off_t off
 
 EXPORT_ALIAS(pwritev64v2, pwritev2);
 
-static OUT_OF_LINE OFTEN ssize_t send_any(int fd, const void *buffer, size_t length, int flags,
+static OFTEN_OUT_OF_LINE ssize_t send_any(int fd, const void *buffer, size_t length, int flags,
                                           const struct sockaddr *address, socklen_t address_length)
 {
     struct on_tcp call;
