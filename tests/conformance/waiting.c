@@ -175,7 +175,7 @@ CASE(poll_takes_a_long_array, 0)
     for (size_t i = 0; i < COUNT_OF(fds); i++)
         fds[i] = (struct pollfd){i % 2 ? p.near->fd : p.far->fd, POLLIN, 0};
     EQUAL(poll(fds, COUNT_OF(fds), 1), 0);
-    put(p.far, 1);
+    deliver(p.far, 1);
     EQUAL(poll(fds, COUNT_OF(fds), -1), COUNT_OF(fds) / 2);
 }
 

@@ -1,5 +1,6 @@
 /* Writes the pattern, checks it on arrival, and waits for it. */
 #define IN_HARNESS
+#include "config/setting.h"
 #include "tests/conformance/harness/ends.h"
 
 #include <string.h>
@@ -141,17 +142,32 @@ void get_eof(struct end *end, size_t unused)
     EQUAL(recv_once(end, 1, 0), 0);
 }
 
+static void send_until_refused(struct end *end)
+{
+    while (send_once(end, STACK_BUFFER, MSG_DONTWAIT) > 0)
+        continue;
+    EQUAL(errno, EAGAIN);
+}
+
+/* Credits and reports of earlier reads may come at any time, so silence does not show it full. */
+static void fill_rdma_window(struct end *end)
+{
+    static const struct settings defaults = SETTINGS_DEFAULTS;
+
+    AWAIT((send_until_refused(end), unread(other_end(end)) >= defaults.window));
+}
+
 void fill(struct end *end, size_t unused)
 {
     struct pollfd room = {end->fd, POLLOUT, 0};
 
     (void)unused;
     set_option(end->fd, SOL_SOCKET, SO_SNDBUF, 512 * KIB);
-    do {
-        while (send_once(end, STACK_BUFFER, MSG_DONTWAIT) > 0)
-            continue;
-        EQUAL(errno, EAGAIN);
-    } while (MUST(poll(&room, 1, QUIET_MS)) > 0 || send_once(end, STACK_BUFFER, MSG_DONTWAIT) > 0);
+    if (options.carrier == CARRIER_RDMA)
+        fill_rdma_window(end);
+    do
+        send_until_refused(end);
+    while (MUST(poll(&room, 1, QUIET_MS)) > 0 || send_once(end, STACK_BUFFER, MSG_DONTWAIT) > 0);
     /* Else a late acknowledgement could make room in the kernel's buffer again. */
     set_option(end->fd, SOL_SOCKET, SO_SNDBUF, 96 * KIB);
 }
