@@ -37,6 +37,7 @@ class Work:
     size: int = None  # its place on a plot's axis
     plot: str = None
     rounds: int = None  # the most that are worth running
+    repeats: int = 1  # a close contest needs this many times the rounds
 
 
 def median_of(samples, key="value"):
@@ -60,7 +61,7 @@ def measure(work, rounds):
     """Contenders take turns, each round starting with the next, so that drift favours none."""
     names = list(work.contenders)
     samples = {name: [] for name in names}
-    rounds = min(rounds, work.rounds or rounds)
+    rounds = min(rounds, work.rounds or rounds) * work.repeats
     for turn in range(rounds):
         shown = {}
         for name in names[turn % len(names):] + names[:turn % len(names)]:

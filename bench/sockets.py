@@ -13,10 +13,12 @@ GBIT = "Gbit/s"
 SIZES = (1, 64, 1 << 10, 16 << 10, 128 << 10, 1 << 20)
 
 
-def netperf(test, seconds, path=None, *, options=(), pairs=1, prefix=(), plain_peer=False):
-    """`path` is None for the kernel's TCP without Shunt."""
+def netperf(test, seconds, path=None, *, options=(), pairs=1, prefix=(), plain_peer=False,
+            transactions=None):
+    """`path` is None for the kernel's TCP without Shunt. `transactions` overrides `seconds`."""
     port = local.free_port()
     seconds = max(1, round(seconds))
+    extent = -transactions if transactions else seconds
 
     def clients(length):
         return pairs * [[*prefix, "netperf", "-H", LOOPBACK, "-p", port, "-P", 0, "-l", length,
@@ -27,10 +29,10 @@ def netperf(test, seconds, path=None, *, options=(), pairs=1, prefix=(), plain_p
         if test == "TCP_CRR" and path:
             # A line of report for every connection would be what is measured.
             facts = Load(clients(-100), path).facts
-            load = Load(clients(seconds), None, seconds, local.PRELOAD)
+            load = Load(clients(extent), None, seconds, local.PRELOAD)
             load.facts = facts
         else:
-            load = Load(clients(seconds), path, seconds, control_port=port)
+            load = Load(clients(extent), path, seconds, control_port=port)
     results = [fields(output) for output in load.outputs]
     rate = sum(result["THROUGHPUT"] for result in results)
     done = sum(result["THROUGHPUT"] * result["ELAPSED_TIME"] for result in results)
@@ -75,9 +77,13 @@ def harmless(run):
     cores = sorted(os.sched_getaffinity(0))
     one_core, two_cores = (("taskset", "-c", ",".join(map(str, cores[:n]))) for n in (1, 2))
     large = writes_of(128 << 10)
+    # The machine changes speed within a second, so near ties need many short runs.
     for title, test, options in (
-            ("TCP_CRR", "TCP_CRR", {"path": "tcp"}),
-            ("TCP_RR, plain peer", "TCP_RR", {"path": "tcp", "plain_peer": True}),
+            ("TCP_CRR", "TCP_CRR", {"transactions": 1000}),
+            ("TCP_RR, plain peer", "TCP_RR", {"transactions": 5000, "plain_peer": True})):
+        yield Work(title, RATE, tcp_and_shunt(netperf, test, run.seconds, path="tcp", **options),
+                   [Goal(TCP, 0.95)], repeats=20)
+    for title, test, options in (
             ("TCP_RR, one core", "TCP_RR", {"prefix": one_core}),
             ("TCP_STREAM, one core", "TCP_STREAM", {"prefix": one_core, "options": large}),
             ("TCP_RR, 8 pairs on 2 cores", "TCP_RR", {"prefix": two_cores, "pairs": 8})):
