@@ -172,7 +172,10 @@ EXPORT pid_t _Fork(void)
  * dup2() calls nor hand a socket back before exec. While that may matter, vfork() is fork().
  */
 #if defined(__x86_64__) || defined(__aarch64__)
-__attribute__((used)) static real_function choose_vfork(void)
+/* Not static: the link may compile it apart from the assembly that calls it by name. */
+real_function choose_vfork(void);
+
+__attribute__((used)) real_function choose_vfork(void)
 {
     if (stream_is_active())
         return (real_function)fork;
