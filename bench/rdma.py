@@ -155,7 +155,7 @@ def headline(run):
     with netservers(pair, *everybody):
         yield Work("TCP_RR, 1 B", RATE, {**each_of(pair, everybody, "TCP_RR", 1, run.seconds),
                                          VERBS: partial(send_latency, pair)},
-                   [Goal(RSOCKETS, 1), Goal(VERBS, 0.87)])
+                   [Goal(RSOCKETS, 1), Goal(VERBS, 0.87)], repeats=3)
         yield Work("TCP_STREAM, 1 MiB", MBIT,
                    {**each_of(pair, everybody, "TCP_STREAM", MIB, run.seconds),
                     VERBS: partial(read_bandwidth, pair)},
@@ -164,7 +164,7 @@ def headline(run):
                    each_of(pair, everybody, "TCP_STREAM", 64, run.seconds), [Goal(RSOCKETS, 5)],
                    cpu_per="B")
         yield Work("TCP_CRR", RATE, each_of(pair, (TCP, SHUNT), "TCP_CRR", 1, run.seconds),
-                   [Goal(TCP, 0.95)])
+                   [Goal(TCP, 0.95)], repeats=3)
     yield Work("TCP_RR, in short turns", "times rsockets",
                {SHUNT: partial(in_turns, pair, "round-trips", 40 if pair.emulated else 2000)},
                [Goal(at_least=1)])
