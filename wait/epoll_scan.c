@@ -11,11 +11,16 @@
 /* By then looking at it has cost as much as a ring of its doorbell would. */
 #define WAITS_BEFORE_COOLING 128
 
+/* A look costs many times more once the hot items outgrow the processor's caches. */
+#define ITEMS_IN_CACHE 512
+#define DEAREST_LOOK 16
+
 #define DEEPEST_NESTING 5
 
 struct candidate {
     struct epoll_item *item;
     struct conn *conn;
+    unsigned cost;
 };
 
 static uint64_t edges_of(const struct epoll_item *item)
@@ -72,7 +77,12 @@ static unsigned cool(struct epoll_item *item)
     return events;
 }
 
-static unsigned examine(struct epoll_item *item, enum scan scan)
+static unsigned cost_of_a_look(const struct epoll_set *set)
+{
+    return (unsigned)min_size(1 + set->hot.length / ITEMS_IN_CACHE, DEAREST_LOOK);
+}
+
+static unsigned examine(struct epoll_item *item, enum scan scan, unsigned cost)
 {
     if (item->rang && atomic_exchange(&item->rang, false))
         conn_drain(item->conn);
@@ -86,7 +96,8 @@ static unsigned examine(struct epoll_item *item, enum scan scan)
         conn_flush(item->conn);
     if (events != 0 || scan == SCAN_SPINNING)
         return events;
-    return scan == SCAN_COOLING || ++item->idle_waits > WAITS_BEFORE_COOLING ? cool(item) : 0;
+    item->idle_waits += cost;
+    return scan == SCAN_COOLING || item->idle_waits > WAITS_BEFORE_COOLING ? cool(item) : 0;
 }
 
 /* Moves items to the back as it takes them, so that a short array starves none. */
@@ -95,6 +106,9 @@ static size_t take_batch(struct epoll_set *set, struct candidate batch[BATCH], s
     size_t count = 0;
 
     lock_take(&set->lock);
+
+    const unsigned cost = cost_of_a_look(set);
+
     while (count < most && set->hot.first) {
         struct epoll_item *item = CONTAINER_OF(set->hot.first, struct epoll_item, heat);
 
@@ -103,7 +117,7 @@ static size_t take_batch(struct epoll_set *set, struct candidate batch[BATCH], s
         item->last_scan = set->scans;
         list_remove(&set->hot, &item->heat);
         list_append(&set->hot, &item->heat);
-        batch[count++] = (struct candidate){item, item->conn};
+        batch[count++] = (struct candidate){item, item->conn, cost};
     }
     lock_release(&set->lock);
     return count;
@@ -128,7 +142,7 @@ int epoll_scan(struct epoll_set *set, struct epoll_event *events, int capacity, 
             conn_lock(batch[i].conn);
             const bool is_current =
                 item->conn == batch[i].conn && item->set == set && item->managed;
-            const unsigned due = is_current ? examine(item, scan) : 0;
+            const unsigned due = is_current ? examine(item, scan, batch[i].cost) : 0;
             if (due && events)
                 report(item, due, &events[count++]);
             conn_unlock(batch[i].conn);
