@@ -110,7 +110,8 @@ def crowd(busy, idle, seconds, path=None):
     """The tool itself waits until each connection has shifted, so no share of bytes is checked."""
     result = fields(local.run([TOOLS / "crowd", busy, idle, seconds],
                               local.PRELOAD if path else None, seconds))
-    return {"value": result["ns"], **({"kibibytes": result["kibibytes"]} if path else {})}
+    return {"value": result["ns"], "over_few": result["over_few"],
+            **({"kibibytes": result["kibibytes"]} if path else {})}
 
 
 def scaling(run):

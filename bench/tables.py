@@ -54,6 +54,7 @@ def row(work, name):
         "p50 µs": number(median_of(samples, "p50_us")),
         "p99 µs": number(median_of(samples, "p99_us")),
         "CPU ns": f"{number(cpu)}/{work['cpu_per']}" if cpu else "",
+        "Times that with 10": number(median_of(samples, "over_few")),
         "KiB/connection": number(median_of(samples, "kibibytes")),
         "Shunt's ratio": f"{number(times) if times >= 10 else f'{times:.2f}'}x" if times else "",
         "Goal": verdict(work, name),
@@ -96,14 +97,15 @@ def brief_row(work):
 
 def levelness(works):
     """How far Shunt's figures with more connections lie from those with the fewest."""
-    parts = []
-    for key, name in (("value", "time a message"), ("kibibytes", "memory a connection")):
-        first, *rest = (median_of(work["samples"][SHUNT], key) for work in works)
-        if first and rest and all(rest):
-            worst = max(rest) / first
-            parts.append(f"{name} is at most {worst:.2f}x "
-                         f"(≤ {LEVEL:g}x: {'met' if worst <= LEVEL else '**missed**'})")
-    return f"Against {works[0]['title']}, Shunt's {' and '.join(parts)}." if parts else ""
+    times, sizes = ([median_of(work["samples"][SHUNT], key) for work in works]
+                    for key in ("over_few", "kibibytes"))
+    if len(works) < 2 or not all(times + sizes):
+        return ""
+    parts = [f"{name} is at most {worst:.2f}x "
+             f"(≤ {LEVEL:g}x: {'met' if worst <= LEVEL else '**missed**'})"
+             for name, worst in (("time a message", max(times[1:])),
+                                 ("memory a connection", max(sizes[1:]) / sizes[0]))]
+    return f"Against {works[0]['title']}, Shunt's {' and '.join(parts)}."
 
 
 def section_text(section, brief=False):
@@ -154,8 +156,13 @@ def method(sections):
             key += "; **while other programs kept the machine busy**"
         groups.setdefault(key, []).append(name)
     if len(groups) == 1:
-        return f"Measured on {next(iter(groups))}."
-    return "\n".join(f"- {', '.join(names)}: {key}." for key, names in groups.items())
+        text = f"Measured on {next(iter(groups))}."
+    else:
+        text = "\n".join(f"- {', '.join(names)}: {key}." for key, names in groups.items())
+    stolen = max((section["stolen"] for section in sections.values()), default=0)
+    if stolen >= 0.01:
+        text += f"\n\nIts host withheld the cores for up to {stolen:.0%} of a section's time."
+    return text
 
 
 def document(sections):

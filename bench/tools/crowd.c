@@ -1,6 +1,7 @@
 /*
  * An echo server and its client, each with all its connections in one epoll set. Every busy
  * connection has one message under way; the idle ones were busy once, and so have shifted.
+ * The machine drifts in speed, so they take short turns with a few connections to another server.
  */
 #include "bench/tools/tool.h"
 
@@ -15,6 +16,21 @@
 #define EVENTS_AT_ONCE 256
 #define MEETINGS_AT_ONCE 16
 #define WARM_UP_ROUNDS 20
+#define FEW 10
+#define TURNS 11
+#define PARTS 1000000
+
+/* Of a turn. It wakes the server and the connections, and is not counted. */
+#define LEAD_IN 0.25
+
+struct crowd {
+    int listener;
+    pid_t server;
+    int set;
+    int first; /* pays for what a process needs only once */
+    int *fds;
+    size_t busy;
+};
 
 static char message[64];
 static struct epoll_event events[EVENTS_AT_ONCE];
@@ -77,16 +93,17 @@ static void open_connections(int listener, int set, int *fds, size_t count)
     }
 }
 
-static double nanoseconds_a_message(int set, const int *fds, size_t busy, double seconds)
+static double nanoseconds_a_message(const struct crowd *crowd, double seconds)
 {
     const uint64_t start = clock_now();
     const uint64_t end = start + (uint64_t)(seconds * (double)SECOND);
+    size_t busy = crowd->busy;
     uint64_t messages = 0;
 
     for (size_t i = 0; i < busy; i++)
-        send_all(fds[i], message, sizeof message);
+        send_all(crowd->fds[i], message, sizeof message);
     while (busy > 0) {
-        const int count = epoll_wait(set, events, EVENTS_AT_ONCE, -1);
+        const int count = epoll_wait(crowd->set, events, EVENTS_AT_ONCE, -1);
         const bool goes_on = clock_now() < end;
 
         for (int i = 0; i < count; i++, messages++) {
@@ -118,24 +135,61 @@ static long kibibytes_of(pid_t process)
     return total;
 }
 
-static void measure(int listener, pid_t server, size_t busy, size_t idle, double seconds)
+static struct crowd start_server(size_t busy)
 {
-    const int set = epoll_create1(0);
-    int *const fds = calloc(busy + idle, sizeof *fds);
-    int first;
+    const int listener = listen_anywhere(AF_INET);
+    const pid_t server = fork_partner();
 
-    /* The first connection pays for what a process needs only once. */
-    MUST(fds);
-    open_connections(listener, set, &first, 1);
+    if (server == 0) {
+        serve(listener);
+        exit(0);
+    }
+    return (struct crowd){.listener = listener, .server = server, .busy = busy};
+}
 
-    const long before = kibibytes_of(getpid()) + kibibytes_of(server);
+/* Returns the KiB that a connection takes. */
+static double gather(struct crowd *crowd, size_t idle)
+{
+    const size_t count = crowd->busy + idle;
 
-    open_connections(listener, set, fds, busy + idle);
-    printf("ns=%f\n", nanoseconds_a_message(set, fds, busy, seconds));
-    printf("kibibytes=%f\n", (double)(kibibytes_of(getpid()) + kibibytes_of(server) - before) /
-                                 (double)(busy + idle));
-    MUST(shutdown(first, SHUT_WR) == 0);
-    free(fds);
+    crowd->set = epoll_create1(0);
+    crowd->fds = calloc(count, sizeof *crowd->fds);
+    MUST(crowd->fds);
+    open_connections(crowd->listener, crowd->set, &crowd->first, 1);
+
+    const long before = kibibytes_of(getpid()) + kibibytes_of(crowd->server);
+
+    open_connections(crowd->listener, crowd->set, crowd->fds, count);
+    return (double)(kibibytes_of(getpid()) + kibibytes_of(crowd->server) - before) / (double)count;
+}
+
+static void disperse(const struct crowd *crowd)
+{
+    MUST(shutdown(crowd->first, SHUT_WR) == 0);
+    await_partner(crowd->server);
+    free(crowd->fds);
+}
+
+static double take_turn(const struct crowd *crowd, double seconds)
+{
+    nanoseconds_a_message(crowd, seconds * LEAD_IN);
+    return nanoseconds_a_message(crowd, seconds);
+}
+
+/* Prints the crowd's time over all its turns, and the median of its time over the turn before. */
+static void compare(const struct crowd *few, const struct crowd *crowd, double seconds)
+{
+    uint64_t ratios[TURNS];
+    double rate = 0;
+
+    for (size_t turn = 0; turn < TURNS; turn++) {
+        const double with_few = take_turn(few, seconds / TURNS);
+        const double with_crowd = take_turn(crowd, seconds / TURNS);
+
+        ratios[turn] = (uint64_t)(PARTS * with_crowd / with_few);
+        rate += 1 / with_crowd / TURNS;
+    }
+    printf("ns=%f\nover_few=%f\n", 1 / rate, (double)percentile(ratios, TURNS, 50) / PARTS);
 }
 
 int main(int argc, char **argv)
@@ -148,14 +202,16 @@ int main(int argc, char **argv)
     if (busy == 0)
         usage(ARGUMENTS);
 
-    const int listener = listen_anywhere(AF_INET);
-    const pid_t server = fork_partner();
+    struct crowd few = start_server(FEW);
+    struct crowd crowd = start_server(busy);
 
-    if (server == 0) {
-        serve(listener);
-        return 0;
-    }
-    measure(listener, server, busy, strtoul(argv[2], NULL, 10), strtod(argv[3], NULL));
-    await_partner(server);
+    gather(&few, 0);
+
+    const double kibibytes = gather(&crowd, strtoul(argv[2], NULL, 10));
+
+    compare(&few, &crowd, strtod(argv[3], NULL));
+    printf("kibibytes=%f\n", kibibytes);
+    disperse(&crowd);
+    disperse(&few);
     return 0;
 }
