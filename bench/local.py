@@ -70,6 +70,12 @@ def busy_seconds():
     return (sum(ticks) - ticks[3] - ticks[4]) / os.sysconf("SC_CLK_TCK")
 
 
+def stolen_seconds():
+    """For how long, on average, the host of a virtual machine has kept each core waiting."""
+    ticks = int(Path("/proc/stat").read_text().split()[8])
+    return ticks / os.sysconf("SC_CLK_TCK") / os.cpu_count()
+
+
 def busy_cores():
     """How many cores are in use while the benchmark rests."""
     before = busy_seconds()

@@ -94,7 +94,7 @@ def machine():
 
 
 def measure_section(name, run, peer):
-    start = time.monotonic()
+    start, stolen = time.monotonic(), local.stolen_seconds()
     section = {"title": SECTIONS[name].__doc__, "machine": machine(), "rounds": run.rounds,
                "seconds": run.seconds, "emulated": name in TWO_HOSTS and not peer, "works": []}
     progress(f"{name}: {section['title']}" + (" (emulated)" if section["emulated"] else ""))
@@ -105,6 +105,7 @@ def measure_section(name, run, peer):
                 section["works"].append(measure(work, run.rounds))
     except Failure as failure:
         section["error"] = str(failure)
+    section["stolen"] = (local.stolen_seconds() - stolen) / (time.monotonic() - start)
     section["disturbed"] = max(other_work, local.busy_cores()) > 0.5
     progress(f"  took {time.monotonic() - start:.0f} s"
              + ("; other programs were keeping the machine busy" if section["disturbed"] else ""))
