@@ -6,7 +6,7 @@ from functools import partial
 
 import carrier
 from local import fields, find
-from model import SHUNT, TCP, Failure, Goal, Work, size_text
+from model import SHUNT, TCP, Failure, Goal, Work, progress, size_text
 
 RSOCKETS = "rsockets"
 VERBS = "raw verbs"
@@ -118,11 +118,19 @@ def netperf(pair, contender, test, size, seconds, paths=("bcopy", "zcopy"), vari
     return sample
 
 
-def perftest(pair, program, options):
-    """Returns the numbers in its row of results."""
-    command = f"{program} -F -R -p {PORTS[VERBS]} {options}"
+def run_perftest(pair, command):
     with serving(pair, command, PORTS[VERBS], over_rdma=True):
-        output = pair.client.run(f"timeout 120 {command} {pair.address}")
+        return pair.client.run(f"timeout 120 {command} {pair.address}")
+
+
+def perftest(pair, program, options):
+    """Returns the numbers in its row of results. It crashes now and then, so it gets two tries."""
+    command = f"{program} -F -R -p {PORTS[VERBS]} {options}"
+    try:
+        output = run_perftest(pair, command)
+    except Failure as failure:
+        progress(f"  {program} failed, and runs again: {failure}")
+        output = run_perftest(pair, command)
     return [float(word) for word in find(r"^ *(\d+ +\d+ +[\d.]+.*)", output)[1].split()]
 
 
