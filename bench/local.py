@@ -120,10 +120,22 @@ def find(pattern, output):
     return match
 
 
-def free_port():
-    with socket.socket() as probe:
-        probe.bind((LOOPBACK, 0))
-        return probe.getsockname()[1]
+def is_free(port):
+    with socket.socket() as probe, contextlib.suppress(OSError, OverflowError):
+        probe.bind((LOOPBACK, port))
+        return True
+    return False
+
+
+def free_port(run_of=1):
+    """The first of so many free ports in a row."""
+    for _ in range(10000):
+        with socket.socket() as probe:
+            probe.bind((LOOPBACK, 0))
+            port = probe.getsockname()[1]
+            if all(map(is_free, range(port + 1, port + run_of))):
+                return port
+    raise Failure(f"found no {run_of} free ports in a row")
 
 
 def is_listening(port):

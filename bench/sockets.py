@@ -72,6 +72,17 @@ def headline(run):
                [Goal(TCP, 30)], cpu_per="B")
 
 
+def connections_in_turns():
+    """The tool checks the carrier itself."""
+    port = local.free_port(run_of=2)
+
+    def command(role):
+        return [TOOLS / "turns", role, "connections", LOOPBACK, port, 2000]
+
+    with local.server(command("serve"), partial(local.is_listening, port), shunted=True):
+        return {"value": fields(local.run(command("ask"), local.PRELOAD))["ratio"]}
+
+
 def harmless(run):
     """netperf where Shunt has little or nothing to gain"""
     cores = sorted(os.sched_getaffinity(0))
@@ -83,6 +94,8 @@ def harmless(run):
             ("TCP_RR, plain peer", "TCP_RR", {"transactions": 5000, "plain_peer": True})):
         yield Work(title, RATE, tcp_and_shunt(netperf, test, run.seconds, path="tcp", **options),
                    [Goal(TCP, 0.95)], repeats=20)
+    yield Work("TCP_CRR, in short turns", "times kernel TCP", {SHUNT: connections_in_turns},
+               [Goal(at_least=0.95)])
     for title, test, options in (
             ("TCP_RR, one core", "TCP_RR", {"prefix": one_core}),
             ("TCP_STREAM, one core", "TCP_STREAM", {"prefix": one_core, "options": large}),
