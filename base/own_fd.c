@@ -15,9 +15,9 @@
 #define WORD_BITS 64
 
 static _Atomic uint64_t owned[FD_LIMIT / WORD_BITS];
-static _Atomic int owned_count;
-static _Atomic int owned_end;
-static _Atomic int known_limit;
+static OFTEN_DATA _Atomic int owned_count;
+static OFTEN_DATA _Atomic int owned_end;
+static OFTEN_DATA _Atomic int known_limit;
 
 static uint64_t bit_of(int fd)
 {
@@ -34,7 +34,7 @@ static int read_limit(void)
 }
 
 /* Whether fewer than `wanted` numbers are free, if `fd` is the lowest that was. */
-static bool fewer_free_than(int wanted, int fd, int limit)
+static OFTEN bool fewer_free_than(int wanted, int fd, int limit)
 {
     int available = limit - fd;
 

@@ -3,7 +3,7 @@
 #include <dlfcn.h>
 #include <errno.h>
 
-real_function real_functions[REAL_COUNT];
+OFTEN_DATA real_function real_functions[REAL_COUNT];
 
 static int missing_call(void)
 {

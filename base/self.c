@@ -1,8 +1,10 @@
 #include "base/self.h"
 
+#include "base/compiler.h"
+
 #include <unistd.h>
 
-_Atomic bool self_was_lent;
+OFTEN_DATA _Atomic bool self_was_lent;
 
 static pid_t owner;
 

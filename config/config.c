@@ -10,7 +10,7 @@
 
 struct settings settings = SETTINGS_DEFAULTS;
 
-static struct configuration in_force;
+static OFTEN_DATA struct configuration in_force;
 
 static void tell_first(const struct configuration *configuration, const char *problem)
 {

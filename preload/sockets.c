@@ -57,7 +57,7 @@ static OFTEN const struct sockaddr *as_inet(int fd, const struct sockaddr *addre
     return (const struct sockaddr *)copy;
 }
 
-EXPORT int bind(int fd, const struct sockaddr *address, socklen_t length)
+EXPORT OFTEN int bind(int fd, const struct sockaddr *address, socklen_t length)
 {
     struct sockaddr_storage copy;
 
@@ -84,8 +84,8 @@ EXPORT OFTEN int connect(int fd, const struct sockaddr *address, socklen_t lengt
 }
 
 /* The kernel gives the address's whole length, also if it had no room for it. */
-static int accepted(int listener, int fd, const struct sockaddr *address, const socklen_t *length,
-                    socklen_t room)
+static OFTEN int accepted(int listener, int fd, const struct sockaddr *address,
+                          const socklen_t *length, socklen_t room)
 {
     if (fd >= 0) {
         stream_accepted(listener, fd, address, room > 0 && *length <= room ? *length : 0);

@@ -15,8 +15,8 @@
 
 #include <errno.h>
 
-struct fd_map table;
-struct lock table_lock;
+OFTEN_DATA struct fd_map table;
+OFTEN_DATA struct lock table_lock;
 
 static _Atomic int highest_copy;
 
@@ -197,7 +197,7 @@ static bool is_solitary(const struct conn *conn)
            !conn->served & !conn->share & !conn->watchers.first & !conn->closed;
 }
 
-static bool drop_if_solitary(int fd)
+static OFTEN bool drop_if_solitary(int fd)
 {
     signals_defer();
     lock_take(&table_lock);

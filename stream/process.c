@@ -13,9 +13,9 @@
 #include "stream/report.h"
 #include "stream/table.h"
 
-static _Atomic bool started;
-static _Atomic bool inert;
-static bool configured;
+static OFTEN_DATA _Atomic bool started;
+static OFTEN_DATA _Atomic bool inert;
+static OFTEN_DATA bool configured;
 
 static void load_configuration(void)
 {

@@ -9,7 +9,7 @@
 
 #define MOST_SLOTS 262143
 
-static struct records {
+static OFTEN_DATA struct records {
     struct lock lock;
     struct record_file *file;
     bool tried;
@@ -70,7 +70,7 @@ static void open_file(void)
     records.file->magic = RECORD_MAGIC;
 }
 
-static struct record *take_slot(void)
+static OFTEN struct record *take_slot(void)
 {
     if (!records.visible)
         return NULL;

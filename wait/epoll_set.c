@@ -10,7 +10,7 @@
 
 #include <sys/eventfd.h>
 
-struct fd_map epoll_sets;
+OFTEN_DATA struct fd_map epoll_sets;
 
 static struct pool pool = POOL_OF(struct epoll_set);
 
