@@ -52,9 +52,8 @@ static void dispatch(struct card *card, const struct ibv_async_event *event)
     }
 }
 
-static void take_events(struct task *task)
+static void take_events_locked(struct card *card)
 {
-    struct card *const card = CONTAINER_OF(task, struct card, task);
     struct ibv_async_event event;
 
     while (!card->gone) {
@@ -67,6 +66,22 @@ static void take_events(struct task *task)
         dispatch(card, &event);
         rdma.ibv_ack_async_event(&event);
     }
+}
+
+static void take_events(struct task *task)
+{
+    struct card *const card = CONTAINER_OF(task, struct card, task);
+
+    lock_take(&card->events_lock);
+    take_events_locked(card);
+    lock_release(&card->events_lock);
+}
+
+void card_destroy_qp(struct card *card, struct ibv_qp *qp)
+{
+    lock_take(&card->events_lock);
+    rdma.ibv_destroy_qp(qp);
+    lock_release(&card->events_lock);
 }
 
 static void close_card(struct card *card)

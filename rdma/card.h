@@ -1,14 +1,18 @@
 /*
  * This process's own context on an RDMA device. librdmacm's would not do: it keeps one for good,
- * which a forked child would share with its parent. All of this runs on the service thread.
+ * which a forked child would share with its parent. It lives on the service thread.
  */
 #pragma once
 
 #include "base/list.h"
+#include "base/lock.h"
 #include "link/service.h"
 #include "rdma/library.h"
 
-/* Something on a card, which hears of its troubles. It is the `qp_context` of its queue pair. */
+/*
+ * Something on a card, which hears of its troubles. It is the `qp_context` of its queue pair.
+ * Its functions must not take a connection's lock, whose holder may be in card_destroy_qp().
+ */
 struct card_user {
     struct list_node node;
 
@@ -31,7 +35,8 @@ struct card {
     bool iwarp;
     enum sender sender;
     bool gone;
-    uint8_t read_depth; /* RDMA Reads that may be in flight, each way */
+    uint8_t read_depth;      /* RDMA Reads that may be in flight, each way */
+    struct lock events_lock; /* held from fetching an event to acknowledging it */
     struct list users;
     struct list_node node;
     struct task task;
@@ -42,6 +47,9 @@ struct card *card_join(struct ibv_device *device, struct card_user *user);
 
 /* The last user to leave closes the device. */
 void card_leave(struct card *card, struct card_user *user);
+
+/* From any thread. It waits until no event that names `qp` is being handled. */
+void card_destroy_qp(struct card *card, struct ibv_qp *qp);
 
 /* In a forked child: closes every context, after calling `forget` on each of its users. */
 void card_after_fork(void (*forget)(struct card_user *user));

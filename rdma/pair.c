@@ -137,7 +137,7 @@ void pair_destroy_queues(struct pair *pair)
     const int state = forbid_cancellation();
     const struct muting muting = signals_mute_broken_pipe();
 
-    rdma.ibv_destroy_qp(pair->qp);
+    card_destroy_qp(pair->card, pair->qp);
     pair->qp = NULL;
     signals_unmute_broken_pipe(muting);
     restore_cancellation(state);
