@@ -141,8 +141,8 @@ bool spin_turn(struct spin *spin, uint64_t deadline)
             make_way(spin);
             return true;
         }
-        /* Nothing has come meanwhile, so however long the yield took, it has delayed nothing. */
-        note_success(&making_way);
+        /* Nothing has come meanwhile, so a long yield can have delayed only the time-out. */
+        (spin->was_absent && clock_now() >= deadline ? note_failure : note_success)(&making_way);
         *spin = (struct spin){.kind = usual_kind()};
     }
     if (LIKELY(spin->kind == SPIN_PAUSING)

@@ -27,6 +27,12 @@ bool spin_begin(struct spin *spin);
 /* One turn. False, and counted as a failure unless `deadline` was the cause, when time is up. */
 bool spin_turn(struct spin *spin, uint64_t deadline);
 
+/* For a wait that also has the kernel's descriptors: whether to look at them after this turn. */
+static inline bool spin_asks_kernel(const struct spin *spin, unsigned turns_per_look)
+{
+    return spin->was_absent || spin->turns % turns_per_look == 0;
+}
+
 /* What the thread waited for has come. */
 void spin_end(struct spin *spin);
 

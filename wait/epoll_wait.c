@@ -28,7 +28,7 @@ static int spin_for_events(struct epoll_set *set, const struct epoll_call *call)
         return 0;
     outcome_admit_signals(call->mask);
     while (count == 0 && !signals_caught_outside(call->mask) && spin_turn(&spin, call->deadline)) {
-        if (spin.turns % TURNS_PER_KERNEL_LOOK == 0)
+        if (spin_asks_kernel(&spin, TURNS_PER_KERNEL_LOOK))
             count = harvest(set, call, SCAN_SPINNING);
         else
             count = epoll_scan(set, call->events, call->capacity, SCAN_SPINNING);

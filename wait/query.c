@@ -203,7 +203,7 @@ static bool spin_for_answer(struct run *run)
         return true;
     while (!ready && !signals_caught_outside(query->mask) && spin_turn(&spin, query->deadline)) {
         ready = look_at_links(run, LOOK_ONLY);
-        if (!ready && spin.turns % TURNS_PER_KERNEL_LOOK == 0)
+        if (!ready && spin_asks_kernel(&spin, TURNS_PER_KERNEL_LOOK))
             ready = look_at_kernel(run, query->mask);
     }
     spin_end(&spin);

@@ -4,6 +4,7 @@
 #include "stream/spin.h"
 #include "tests/unit/unit.h"
 
+#include <pthread.h>
 #include <sched.h>
 
 #define WAITS 100
@@ -55,5 +56,44 @@ static void slow_yields_that_keep_an_answer_waiting_become_rare(void)
     CU_ASSERT_EQUAL(made, 7); /* with 0, 1, 3, 7, 15 and 31 waits between them */
 }
 
+static void the_kernel_is_asked_after_a_slow_yield(void)
+{
+    struct spin spin;
+
+    worker_may_need_core = true;
+    CU_ASSERT_FATAL(spin_begin(&spin) && spin_turn(&spin, NEVER));
+    CU_ASSERT(spin_asks_kernel(&spin, 16));
+    CU_ASSERT_FATAL(spin_turn(&spin, NEVER));
+    CU_ASSERT_FALSE(spin_asks_kernel(&spin, 16));
+    spin_end(&spin);
+}
+
+static void *time_out_often(void *unused)
+{
+    for (int i = 0; i < WAITS; i++) {
+        const uint64_t deadline = clock_now();
+        struct spin spin;
+
+        worker_may_need_core = true;
+        for (bool goes_on = spin_begin(&spin); goes_on;)
+            goes_on = spin_turn(&spin, deadline);
+        spin_end(&spin);
+    }
+    return unused;
+}
+
+/* On a thread of its own, whose habits reach no other test. */
+static void slow_yields_that_overrun_a_time_out_become_rare(void)
+{
+    const unsigned before = yields;
+    pthread_t thread;
+
+    CU_ASSERT_FATAL(pthread_create(&thread, NULL, time_out_often, NULL) == 0);
+    CU_ASSERT_FATAL(pthread_join(thread, NULL) == 0);
+    CU_ASSERT_EQUAL(yields - before, 7);
+}
+
 UNIT_MAIN(TEST(only_the_first_wait_after_a_post_yields), TEST(slow_yields_that_delay_nothing_go_on),
+          TEST(the_kernel_is_asked_after_a_slow_yield),
+          TEST(slow_yields_that_overrun_a_time_out_become_rare),
           TEST(slow_yields_that_keep_an_answer_waiting_become_rare))
