@@ -16,7 +16,7 @@ LAYER_CFLAGS := -fPIC -fvisibility=hidden -ftls-model=initial-exec -U_FORTIFY_SO
 
 # Inlining across files takes over half of the calls off a short connection's way. The objects also
 # hold ordinary code, for every link but the library's. It needs gcc; LTO= turns it off.
-# The -fno options keep libc's nonnull and leaf attributes, and casts, from reaching other files.
+# The -fno options limit what gcc infers across files from libc's attributes, and from casts.
 IS_CLANG := $(findstring clang,$(shell $(CC) --version 2>/dev/null))
 LTO ?= $(if $(IS_CLANG)$(SANITIZE),,-flto=auto -ffat-lto-objects \
 	-fno-delete-null-pointer-checks -fno-ipa-reference -fno-strict-aliasing \

@@ -18,8 +18,8 @@ def number(value):
     return f"{value:.0f}" if abs(value) >= 100 else f"{value:.3g}"
 
 
-def spread(samples):
-    values = [sample["value"] for sample in samples if "value" in sample]
+def spread(samples, key="value"):
+    values = [sample[key] for sample in samples if key in sample]
     if len(values) < 2 or min(values) == max(values):
         return ""
     return f"{number(min(values))} to {number(max(values))}"
@@ -55,6 +55,7 @@ def row(work, name):
         "p99 µs": number(median_of(samples, "p99_us")),
         "CPU ns": f"{number(cpu)}/{work['cpu_per']}" if cpu else "",
         "Times that with 10": number(median_of(samples, "over_few")),
+        "Its range": spread(samples, "over_few"),
         "KiB/connection": number(median_of(samples, "kibibytes")),
         "Shunt's ratio": f"{number(times) if times >= 10 else f'{times:.2f}'}x" if times else "",
         "Goal": verdict(work, name),
@@ -105,7 +106,7 @@ def levelness(works):
              f"(≤ {LEVEL:g}x: {'met' if worst <= LEVEL else '**missed**'})"
              for name, worst in (("time a message", max(times[1:])),
                                  ("memory a connection", max(sizes[1:]) / sizes[0]))]
-    return f"Against {works[0]['title']}, Shunt's {' and '.join(parts)}."
+    return f"In the median round, against {works[0]['title']}, Shunt's {' and '.join(parts)}."
 
 
 def section_text(section, brief=False):
@@ -159,7 +160,7 @@ def method(sections):
         text = f"Measured on {next(iter(groups))}."
     else:
         text = "\n".join(f"- {', '.join(names)}: {key}." for key, names in groups.items())
-    stolen = max((section["stolen"] for section in sections.values()), default=0)
+    stolen = max((section.get("stolen", 0) for section in sections.values()), default=0)
     if stolen >= 0.01:
         text += f"\n\nIts host withheld the cores for up to {stolen:.0%} of a section's time."
     return text

@@ -69,6 +69,7 @@ static void prepare(struct contender *who, void *library, const char *prefix)
 /* The client makes the calls that netperf does. */
 static void open_connection(struct contender *who)
 {
+    const struct sockaddr_in anywhere = {.sin_family = AF_INET};
     struct sockaddr_in peer;
     socklen_t length = sizeof peer;
     int value = 1;
@@ -82,6 +83,7 @@ static void open_connection(struct contender *who)
     MUST(who->setsockopt(who->fd, SOL_SOCKET, SO_REUSEADDR, &value, length) == 0);
     MUST(who->getsockopt(who->fd, SOL_SOCKET, SO_SNDBUF, &value, &length) == 0);
     MUST(who->getsockopt(who->fd, SOL_SOCKET, SO_RCVBUF, &value, &length) == 0);
+    MUST(who->bind(who->fd, (const struct sockaddr *)&anywhere, sizeof anywhere) == 0);
     MUST(who->connect(who->fd, (struct sockaddr *)&who->address, sizeof who->address) == 0);
 }
 
