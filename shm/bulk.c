@@ -5,12 +5,45 @@
 
 #include <string.h>
 
+/* Longer than a ring, so that the reader's pace shows, and the other way's lines are gone. */
+#define TRIAL_BYTES ((uint64_t)2 << 20)
+#define KEEPING_BYTES (64 * TRIAL_BYTES)
+
+enum stage {
+    WARMING_UP,
+    TIMING_FIRST,
+    CHANGING_OVER,
+    TIMING_SECOND,
+    KEEPING,
+};
+
+/* A stream that the program paces is as fast either way, and is then better read from the cache. */
+static bool bypassing_pays(const struct shm_bulk *bulk)
+{
+    return bulk->cost[true] + bulk->cost[true] / 4 < bulk->cost[false];
+}
+
+static void end_stage(struct shm_bulk *bulk, uint64_t now)
+{
+    if (bulk->stage == TIMING_FIRST || bulk->stage == TIMING_SECOND) {
+        bulk->cost[bulk->bypasses_cache] = (now - bulk->began) / (bulk->done / SHM_BULK_MIN);
+        bulk->bypasses_cache =
+            bulk->stage == TIMING_FIRST ? !bulk->bypasses_cache : bypassing_pays(bulk);
+    }
+    bulk->stage = (uint8_t)(bulk->stage == KEEPING ? TIMING_FIRST : bulk->stage + 1);
+    bulk->began = now;
+    bulk->done = 0;
+}
+
+void shm_bulk_count(struct shm_bulk *bulk, size_t length, uint64_t (*clock)(void))
+{
+    bulk->done += length;
+    if (bulk->done >= (bulk->stage == KEEPING ? KEEPING_BYTES : TRIAL_BYTES))
+        end_stage(bulk, clock());
+}
+
 #ifdef __SSE2__
 #include <emmintrin.h>
-
-/* The last few copies of each cycle are trials, so a short connection makes none. */
-#define CYCLE 256
-#define TRIALS 4
 
 static void copy_past_cache(char *to, const char *from, size_t length)
 {
@@ -30,38 +63,13 @@ static void copy_past_cache(char *to, const char *from, size_t length)
     _mm_sfence();
 }
 
-static void copy(bool bypass, char *to, const char *from, size_t length)
+void shm_bulk_copy(struct shm_bulk *bulk, char *to, const char *from, size_t length)
 {
-    if (bypass)
+    if (bulk->bypasses_cache)
         copy_past_cache(to, from, length);
     else
         copy_payload(to, from, length);
-}
-
-/* The best of a way's trials counts, since an interrupt can only make one slower. */
-static void run_trial(struct shm_bulk *bulk, unsigned trial, char *to, const char *from,
-                      size_t length)
-{
-    const bool bypass = trial % 2;
-    const uint64_t start = clock_now();
-
-    copy(bypass, to, from, length);
-
-    const uint32_t cost = (uint32_t)min_size((clock_now() - start) * SHM_BULK_MIN / length, SECOND);
-
-    if (trial < 2 || cost < bulk->cost[bypass])
-        bulk->cost[bypass] = cost;
-    bulk->bypasses_cache = bulk->cost[true] < bulk->cost[false];
-}
-
-void shm_bulk_copy(struct shm_bulk *bulk, char *to, const char *from, size_t length)
-{
-    const unsigned place = bulk->copies++ % CYCLE;
-
-    if (place < CYCLE - TRIALS)
-        copy(bulk->bypasses_cache, to, from, length);
-    else
-        run_trial(bulk, place - (CYCLE - TRIALS), to, from, length);
+    shm_bulk_count(bulk, length, clock_now);
 }
 
 #else

@@ -77,7 +77,7 @@ static void bulk_copies_are_exact_at_every_alignment(void)
     for (size_t i = 0; i < sizeof from; i++)
         from[i] = pattern_at(i);
     for (size_t i = 0; i < (size_t)2 * CACHE_LINE * CACHE_LINE; i++) {
-        struct shm_bulk bulk = {.copies = (uint32_t)(i / 7), .bypasses_cache = i % 2};
+        struct shm_bulk bulk = {.bypasses_cache = i % 2};
         const size_t start = 1 + i / 2 % CACHE_LINE;
         const size_t length = SHM_BULK_MIN + i / 2 / CACHE_LINE;
 
@@ -86,6 +86,38 @@ static void bulk_copies_are_exact_at_every_alignment(void)
         CU_ASSERT(memcmp(to + start, from + i % 13, length) == 0);
         CU_ASSERT(to[start - 1] == 0 && to[start + length] == 0);
     }
+}
+
+static uint64_t pretended_time;
+
+static uint64_t pretended_clock(void)
+{
+    return pretended_time;
+}
+
+/* Streams 512 MiB in steps that take so long by each way. Returns the percentage that bypassed. */
+static unsigned share_bypassed(struct shm_bulk *bulk, uint64_t cached_ns, uint64_t bypassing_ns)
+{
+    const unsigned steps = 16384;
+    unsigned bypassed = 0;
+
+    for (unsigned i = 0; i < steps; i++) {
+        bypassed += bulk->bypasses_cache;
+        pretended_time += bulk->bypasses_cache ? bypassing_ns : cached_ns;
+        shm_bulk_count(bulk, 32768, pretended_clock);
+    }
+    return 100 * bypassed / steps;
+}
+
+static void bulk_copies_follow_the_faster_stream(void)
+{
+    struct shm_bulk bulk = {0};
+
+    CU_ASSERT(share_bypassed(&bulk, 2000, 5000) <= 3);
+    share_bypassed(&bulk, 12000, 5000);
+    CU_ASSERT(share_bypassed(&bulk, 12000, 5000) >= 96);
+    share_bypassed(&bulk, 5500, 5000);
+    CU_ASSERT(share_bypassed(&bulk, 5500, 5000) <= 3);
 }
 
 /* The head holds offsets modulo 2^32, and an acknowledgement can be older than that. */
@@ -338,7 +370,8 @@ static void racing_ends_lose_no_byte_and_no_wake_up(void)
 }
 
 UNIT_MAIN(TEST(random_traffic_arrives_intact), TEST(bulk_copies_are_exact_at_every_alignment),
-          TEST(offsets_pass_four_gibibytes), TEST(requests_and_replies_stay_in_three_pages),
+          TEST(bulk_copies_follow_the_faster_stream), TEST(offsets_pass_four_gibibytes),
+          TEST(requests_and_replies_stay_in_three_pages),
           TEST(payload_rings_once_and_only_when_armed), TEST(room_rings_when_a_quarter_is_free),
           TEST(notes_ring_and_follow_their_payload), TEST(reclaim_gives_the_unconsumed_bytes),
           TEST(everything_outlives_a_failure), TEST(bad_indexes_are_protocol_errors),
