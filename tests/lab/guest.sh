@@ -16,12 +16,17 @@ set_device() {
     chmod 666 /dev/infiniband/*
 }
 
+# What drop_rdma needs, once and before there is a device. An interface drops what it sends while a
+# qdisc comes or goes, and rxe fails a queue pair for that: the connection manager's for good.
+prepare_drops() {
+    tc qdisc add dev eth0 clsact
+}
+
 # drop_rdma PORT: silently drops the RoCE and iWARP that arrive over IPv4. TCP on PORT goes on.
-# A drop on the way out would not be silent: rxe fails the queue pair, the connection manager's too.
+# A drop on the way out would not be silent, since rxe would fail the queue pair.
 drop_rdma() {
     local filter="filter add dev eth0 ingress protocol ip prio 1 u32 match ip protocol"
     tc -batch - <<END
-qdisc add dev eth0 clsact
 $filter 17 0xff match ip dport 4791 0xffff action drop
 $filter 6 0xff match ip sport $1 0xffff action pass
 $filter 6 0xff match ip dport $1 0xffff action pass
@@ -31,7 +36,7 @@ END
 
 # Undoes drop_rdma.
 mend_rdma() {
-    tc qdisc delete dev eth0 clsact 2>/dev/null || true
+    tc filter delete dev eth0 ingress
 }
 
 # reset_iwarp PORT: resets the TCP connections under siw's queue pairs: all but those on PORT.
