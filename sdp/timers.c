@@ -133,13 +133,17 @@ static void tick(struct session *session, uint64_t now)
                                                                                : SLOW_TICK);
 }
 
-/* A number that changes with anything that a sleeper may be waiting for. */
+/*
+ * A number that changes with anything that a sleeper may be waiting for. `writable` can fall, so it
+ * has a bit to itself, where it cannot cancel a rise in the sum.
+ */
 static uint64_t outlook(const struct session *session)
 {
     const struct link *const link = &session->link;
+    const uint64_t rising = link->arrived + link->released + session->mseq.received +
+                            session->mseq.confirmed + link->failure;
 
-    return link->arrived + link->released + session->mseq.received + session->mseq.confirmed +
-           link->writable + link->failure;
+    return rising << 1 | link->writable;
 }
 
 bool session_tend(struct link *link, uint64_t now)

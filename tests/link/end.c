@@ -186,17 +186,21 @@ void end_stop(struct end *end, bool stopped)
     lock_release(&end->lock);
 }
 
-static uint64_t outlook(const struct link *link)
+/* Field by field: in a sum, the end of a loan and the return of `writable` would cancel out. */
+static bool has_changed(const struct link *link, const struct link *before)
 {
-    return link->arrived + link->sent + link->released + link->advertised + link->writable +
-           link->has_notes + link->delivered + link->failure + (link->lent != NULL);
+    return link->arrived != before->arrived || link->sent != before->sent ||
+           link->released != before->released || link->advertised != before->advertised ||
+           link->lent != before->lent || link->writable != before->writable ||
+           link->has_notes != before->has_notes || link->delivered != before->delivered ||
+           link->failure != before->failure;
 }
 
 bool end_sleep(struct end *end, unsigned wants, uint64_t deadline)
 {
     struct link *const link = end->link;
     struct pollfd fds[] = {{link->fd, POLLIN, 0}, {end->bell, POLLIN, 0}};
-    const uint64_t before = outlook(link);
+    const struct link before = *link;
     const struct timespec left = clock_left(deadline);
     eventfd_t rings;
 
@@ -204,7 +208,7 @@ bool end_sleep(struct end *end, unsigned wants, uint64_t deadline)
         link->ops->flush(link);
     link->ops->arm(link, wants);
     link->ops->progress(link, wants);
-    if (outlook(link) != before)
+    if (has_changed(link, &before))
         return true;
     end->attended = true;
     lock_release(&end->lock);
