@@ -159,6 +159,20 @@ static void check_reasons_after_cut(struct connection *connection)
     }
 }
 
+/* A cut that is still to come waits, or a late update could set it off in mid-check. */
+static void check_reasons(struct connection *connection)
+{
+    struct simcard_settings spared = trial.card;
+
+    spared.cut = SIMCARD_NO_CUT;
+    simcard_configure(&spared);
+    if (is_cut())
+        check_reasons_after_cut(connection);
+    else
+        connection_expect_rdma(connection, REASON_NONE);
+    simcard_configure(&trial.card);
+}
+
 /* The cut falls in the meeting, the proof or the shift, or soon after. */
 static void cut_early(struct connection *connection, enum ending ending)
 {
@@ -193,10 +207,7 @@ void run_cuts(void)
         cut_early(connection, ending);
     else
         cut_after_shift(connection, ending);
-    if (is_cut())
-        check_reasons_after_cut(connection);
-    else
-        connection_expect_rdma(connection, REASON_NONE);
+    check_reasons(connection);
     check_counts(connection);
     connection_close(connection);
 }
