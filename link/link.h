@@ -186,6 +186,9 @@ struct link {
 
     /* Set by the stream before its first call. Waking it, from any thread, leads to tend(). */
     struct task *task;
+
+    /* The program's TCP_NODELAY, which the stream keeps up to date. */
+    bool no_delay;
 };
 
 /* The offset up to which the peer may have consumed. */

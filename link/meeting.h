@@ -10,6 +10,10 @@ struct meeting_request {
     bool listens; /* the connecting end listens; the accepting end calls, with back-off */
     uint64_t
         deadline; /* gives up then with REASON_NO_PEER, or with a better reason if it has one */
+    uint32_t path_mtu; /* the TCP socket's IP_MTU or IPV6_MTU; 0 if it is not known */
+
+    /* If set, there will be no link: the carrier only tells the other end so, and why. */
+    enum reason refusal;
 
     /*
      * Sets SO_REUSEADDR on the TCP socket, and puts back what the program chose. Soft-iWARP needs
