@@ -26,6 +26,9 @@ WHOLE_PROGRAM := -fno-lto
 LAYERS := preload wait stream sdp shm bcopy zcopy rdma link config base
 objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(wildcard $(addsuffix /*.c,$(1))))
 
+# What base/clock.h needs, for the tools that link no more of the library.
+CLOCK := $(BUILD)/obj/base/libc.o $(BUILD)/obj/base/real.o
+
 .PHONY: all clean
 all: $(BUILD)/libshunt.so $(BUILD)/shunt
 

@@ -1,6 +1,8 @@
 /* Monotonic time in nanoseconds. */
 #pragma once
 
+#include "base/libc.h"
+
 #include <stdint.h>
 #include <time.h>
 
@@ -13,7 +15,7 @@ static inline uint64_t clock_now(void)
 {
     struct timespec now;
 
-    clock_gettime(CLOCK_MONOTONIC, &now);
+    libc.clock_gettime(CLOCK_MONOTONIC, &now);
     return (uint64_t)now.tv_sec * SECOND + (uint64_t)now.tv_nsec;
 }
 

@@ -1,7 +1,7 @@
 #include "base/lock.h"
 
 #include "base/clock.h"
-#include "base/real.h"
+#include "base/sys.h"
 
 #include <errno.h>
 #include <linux/futex.h>
@@ -16,13 +16,13 @@ void futex_wait(_Atomic uint32_t *word, uint32_t expected, uint64_t deadline)
 
     if (deadline != NEVER)
         left = clock_left(deadline);
-    REAL(syscall)(SYS_futex, word, FUTEX_WAIT, expected, deadline == NEVER ? NULL : &left);
+    sys_call(SYS_futex, word, FUTEX_WAIT, expected, deadline == NEVER ? NULL : &left);
     errno = saved_errno;
 }
 
 void futex_wake(_Atomic uint32_t *word, int waiters)
 {
-    REAL(syscall)(SYS_futex, word, FUTEX_WAKE, waiters);
+    sys_call(SYS_futex, word, FUTEX_WAKE, waiters);
 }
 
 void lock_wait(struct lock *lock)

@@ -3,7 +3,9 @@
 #include "base/sys.h"
 
 #include <errno.h>
+#include <stdarg.h>
 #include <stdbool.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
@@ -24,7 +26,7 @@ void log_remember_outputs(void)
     const int saved_errno = errno;
 
     for (int fd = STDOUT_FILENO; fd <= STDERR_FILENO && !outputs_known; fd++)
-        if (fstat(fd, &first_outputs[fd]) != 0)
+        if (sys_fstat(fd, &first_outputs[fd]) != 0)
             first_outputs[fd] = (struct stat){0};
     outputs_known = true;
     errno = saved_errno;
@@ -41,7 +43,7 @@ static bool fits(const struct stat *file, size_t length)
 {
     struct rlimit limit;
 
-    return !S_ISREG(file->st_mode) || getrlimit(RLIMIT_FSIZE, &limit) != 0 ||
+    return !S_ISREG(file->st_mode) || sys_getrlimit(RLIMIT_FSIZE, &limit) != 0 ||
            (rlim_t)file->st_size + length <= limit.rlim_cur;
 }
 
@@ -57,7 +59,7 @@ static void write_output(int fd, const char *text, size_t length)
     struct stat now;
 
     log_remember_outputs();
-    if (fstat(fd, &now) == 0 && now.st_dev == first_outputs[fd].st_dev &&
+    if (sys_fstat(fd, &now) == 0 && now.st_dev == first_outputs[fd].st_dev &&
         now.st_ino == first_outputs[fd].st_ino)
         write_file(fd, &now, text, length);
 }
@@ -73,7 +75,7 @@ static void write_syslog(const char *text, size_t length)
     };
     const struct msghdr message = {
         .msg_name = &address, .msg_namelen = sizeof address, .msg_iov = parts, .msg_iovlen = 2};
-    const int fd = REAL(socket)(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    const int fd = sys_socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
 
     if (fd < 0)
         return;
@@ -88,7 +90,7 @@ static void append_to_path(const char *path, const char *text, size_t length)
 
     if (fd < 0)
         return;
-    if (fstat(fd, &file) == 0)
+    if (sys_fstat(fd, &file) == 0)
         write_file(fd, &file, text, length);
     sys_close(fd);
 }
@@ -125,7 +127,7 @@ void log_line(const char *format, ...)
 
     if (!log_destination)
         return;
-    size_t length = (size_t)snprintf(line, sizeof line, "shunt[%d]: ", getpid());
+    size_t length = (size_t)snprintf(line, sizeof line, "shunt[%d]: ", sys_getpid());
     errno = saved_errno;
     va_start(values, format);
     length = finish_line(line, length, format, values);

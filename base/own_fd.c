@@ -28,7 +28,7 @@ static int read_limit(void)
 {
     struct rlimit limit = {0};
 
-    getrlimit(RLIMIT_NOFILE, &limit);
+    sys_getrlimit(RLIMIT_NOFILE, &limit);
     known_limit = limit.rlim_cur < FD_LIMIT ? (int)limit.rlim_cur : FD_LIMIT;
     return known_limit;
 }
@@ -65,7 +65,7 @@ int own_fd_copy(int fd)
 {
     const int limit = read_limit();
     const int floor = (int)min_size((size_t)(limit - limit / 4), HIGHEST_FLOOR);
-    const int copy = REAL(fcntl)(fd, F_DUPFD_CLOEXEC, floor);
+    const int copy = sys_fcntl(fd, F_DUPFD_CLOEXEC, floor);
 
     if (copy >= FD_LIMIT) {
         sys_close(copy);

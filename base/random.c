@@ -8,7 +8,7 @@
 
 bool random_fill(void *buffer, size_t length)
 {
-    return REAL(syscall)(SYS_getrandom, buffer, length, GRND_NONBLOCK) == (long)length;
+    return sys_call(SYS_getrandom, buffer, length, GRND_NONBLOCK) == (long)length;
 }
 
 static uint64_t rotate(uint64_t value, unsigned bits)

@@ -1,6 +1,6 @@
 /*
- * The libc calls that Shunt stands in front of, listed once. Inside the library a call by one of
- * these names would come back to Shunt's own entry point: write REAL(close)(fd) instead.
+ * The libc calls that Shunt stands in front of, listed once. REAL(close)(fd) passes a call of the
+ * program's on, to the next preloaded library or to libc. The library's own are in base/sys.h.
  */
 #pragma once
 

@@ -15,7 +15,7 @@ void scratch_give(void *memory, size_t size)
     if (size <= SCRATCH_SIZE)
         pool_give(&pool, memory);
     else
-        munmap(memory, size);
+        sys_munmap(memory, size);
 }
 
 void scratch_after_fork(void)

@@ -1,6 +1,7 @@
 #include "base/self.h"
 
 #include "base/compiler.h"
+#include "base/sys.h"
 
 #include <unistd.h>
 
@@ -15,7 +16,7 @@ void self_lend(void)
 
 void self_adopt(void)
 {
-    owner = getpid();
+    owner = sys_getpid();
 }
 
 pid_t self_pid(void)
@@ -25,5 +26,5 @@ pid_t self_pid(void)
 
 bool self_is_borrowed(void)
 {
-    return owner != 0 && getpid() != owner;
+    return owner != 0 && sys_getpid() != owner;
 }

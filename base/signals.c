@@ -1,6 +1,7 @@
 #include "base/signals.h"
 
 #include "base/lock.h"
+#include "base/real.h"
 #include "base/self.h"
 #include "base/sys.h"
 
@@ -41,12 +42,12 @@ static bool can_be_put_off(int number)
 
 static void change_mask(int how, uint64_t signals)
 {
-    REAL(syscall)(SYS_rt_sigprocmask, how, &signals, NULL, sizeof signals);
+    sys_call(SYS_rt_sigprocmask, how, &signals, NULL, sizeof signals);
 }
 
 static bool send_to_this_thread(int number, const siginfo_t *info)
 {
-    return REAL(syscall)(SYS_rt_tgsigqueueinfo, getpid(), gettid(), number, info) == 0;
+    return sys_call(SYS_rt_tgsigqueueinfo, sys_getpid(), sys_gettid(), number, info) == 0;
 }
 
 static void trampoline(int number, siginfo_t *info, void *context);
@@ -124,7 +125,7 @@ uint64_t signals_own_mask(void)
 {
     uint64_t mask = 0;
 
-    REAL(syscall)(SYS_rt_sigprocmask, SIG_BLOCK, NULL, &mask, sizeof mask);
+    sys_call(SYS_rt_sigprocmask, SIG_BLOCK, NULL, &mask, sizeof mask);
     return mask & ~signal_state.blocked;
 }
 
@@ -145,8 +146,8 @@ void signals_raise_broken_pipe(void)
 {
     siginfo_t info = {.si_signo = SIGPIPE, .si_code = SI_USER};
 
-    info.si_pid = getpid();
-    info.si_uid = getuid();
+    info.si_pid = sys_getpid();
+    info.si_uid = sys_getuid();
     send_to_this_thread(SIGPIPE, &info);
 }
 
@@ -156,9 +157,9 @@ struct muting signals_mute_broken_pipe(void)
     uint64_t mask = 0;
     uint64_t pending = 0;
 
-    REAL(syscall)(SYS_rt_sigprocmask, SIG_BLOCK, &only, &mask, sizeof only);
+    sys_call(SYS_rt_sigprocmask, SIG_BLOCK, &only, &mask, sizeof only);
     if (mask & only)
-        REAL(syscall)(SYS_rt_sigpending, &pending, sizeof pending);
+        sys_call(SYS_rt_sigpending, &pending, sizeof pending);
     return (struct muting){.was_blocked = mask & only, .was_pending = pending & only};
 }
 
@@ -169,7 +170,7 @@ void signals_unmute_broken_pipe(struct muting muting)
     const int saved_errno = errno;
 
     if (!muting.was_pending)
-        REAL(syscall)(SYS_rt_sigtimedwait, &only, NULL, &at_once, sizeof only);
+        sys_call(SYS_rt_sigtimedwait, &only, NULL, &at_once, sizeof only);
     if (!muting.was_blocked)
         change_mask(SIG_UNBLOCK, only);
     errno = saved_errno;

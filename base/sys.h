@@ -1,43 +1,133 @@
 /*
- * System calls for use under a lock. libc's versions are cancellation points, and a thread that
- * is cancelled there would take the lock with it.
+ * The library's own system calls. They pass through no other preloaded library, and none is a
+ * cancellation point, so they are safe under a lock. Results and errno are as in libc.
  */
 #pragma once
 
-#include "base/real.h"
+#include "base/compiler.h"
+#include "base/libc.h"
 
+#include <fcntl.h>
 #include <stdint.h>
+#include <sys/epoll.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/statfs.h>
 #include <sys/syscall.h>
+#include <sys/utsname.h>
+#include <unistd.h>
 
-static inline int sys_close(int fd)
+#define sys_call(...) libc.syscall(__VA_ARGS__)
+
+/* NOLINTBEGIN(bugprone-macro-parentheses): the list brings its own */
+#define SYS_WRAPPER(type, name, parameters, ...)          \
+    static inline type sys_##name parameters              \
+    {                                                     \
+        return (type)sys_call(SYS_##name, ##__VA_ARGS__); \
+    }
+/* NOLINTEND(bugprone-macro-parentheses) */
+
+/* clang-format off */
+SYS_WRAPPER(int, close, (int fd), fd)
+SYS_WRAPPER(int, dup3, (int fd, int target, int flags), fd, target, flags)
+SYS_WRAPPER(int, fcntl, (int fd, int command, long argument), fd, command, argument)
+SYS_WRAPPER(int, ioctl, (int fd, unsigned long request, void *argument), fd, request, argument)
+SYS_WRAPPER(ssize_t, read, (int fd, void *buffer, size_t length), fd, buffer, length)
+SYS_WRAPPER(ssize_t, write, (int fd, const void *buffer, size_t length), fd, buffer, length)
+SYS_WRAPPER(off_t, lseek, (int fd, off_t offset, int whence), fd, offset, whence)
+SYS_WRAPPER(int, fstat, (int fd, struct stat *status), fd, status)
+SYS_WRAPPER(int, fstatfs, (int fd, struct statfs *status), fd, status)
+SYS_WRAPPER(int, ftruncate, (int fd, off_t length), fd, length)
+SYS_WRAPPER(int, memfd_create, (const char *name, unsigned flags), name, flags)
+SYS_WRAPPER(int, epoll_create1, (int flags), flags)
+SYS_WRAPPER(int, epoll_ctl, (int set, int operation, int fd, struct epoll_event *event),
+            set, operation, fd, event)
+
+SYS_WRAPPER(int, socket, (int family, int type, int protocol), family, type, protocol)
+SYS_WRAPPER(int, socketpair, (int family, int type, int protocol, int fds[2]),
+            family, type, protocol, fds)
+SYS_WRAPPER(int, bind, (int fd, const struct sockaddr *address, socklen_t length),
+            fd, address, length)
+SYS_WRAPPER(int, connect, (int fd, const struct sockaddr *address, socklen_t length),
+            fd, address, length)
+SYS_WRAPPER(int, listen, (int fd, int backlog), fd, backlog)
+SYS_WRAPPER(int, accept4, (int fd, struct sockaddr *address, socklen_t *length, int flags),
+            fd, address, length, flags)
+SYS_WRAPPER(int, shutdown, (int fd, int how), fd, how)
+SYS_WRAPPER(int, getsockname, (int fd, struct sockaddr *address, socklen_t *length),
+            fd, address, length)
+SYS_WRAPPER(int, getpeername, (int fd, struct sockaddr *address, socklen_t *length),
+            fd, address, length)
+SYS_WRAPPER(int, getsockopt, (int fd, int level, int name, void *value, socklen_t *length),
+            fd, level, name, value, length)
+SYS_WRAPPER(int, setsockopt, (int fd, int level, int name, const void *value, socklen_t length),
+            fd, level, name, value, length)
+SYS_WRAPPER(ssize_t, recvmsg, (int fd, struct msghdr *message, int flags), fd, message, flags)
+SYS_WRAPPER(ssize_t, sendmsg, (int fd, const struct msghdr *message, int flags), fd, message, flags)
+SYS_WRAPPER(ssize_t, recvfrom,
+            (int fd, void *buffer, size_t length, int flags, struct sockaddr *from, socklen_t *size),
+            fd, buffer, length, flags, from, size)
+
+SYS_WRAPPER(int, madvise, (void *memory, size_t size, int advice), memory, size, advice)
+SYS_WRAPPER(int, mprotect, (void *memory, size_t size, int protection), memory, size, protection)
+SYS_WRAPPER(int, munlock, (void *memory, size_t size), memory, size)
+
+SYS_WRAPPER(pid_t, getpid, (void))
+SYS_WRAPPER(pid_t, gettid, (void))
+SYS_WRAPPER(uid_t, getuid, (void))
+SYS_WRAPPER(uid_t, geteuid, (void))
+SYS_WRAPPER(int, kill, (pid_t process, int signal), process, signal)
+SYS_WRAPPER(int, tgkill, (pid_t process, pid_t thread, int signal), process, thread, signal)
+SYS_WRAPPER(int, sched_yield, (void))
+SYS_WRAPPER(int, uname, (struct utsname *system), system)
+/* clang-format on */
+
+/* ThreadSanitizer must see memory come and go, or it takes a reused address for a race. */
+#ifdef __SANITIZE_THREAD__
+#define sys_mmap mmap
+#define sys_munmap munmap
+#else
+SYS_WRAPPER(int, munmap, (void *memory, size_t size), memory, size)
+
+static inline void *sys_mmap(void *at, size_t size, int protection, int flags, int fd, off_t offset)
 {
-    return (int)REAL(syscall)(SYS_close, fd);
+    /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
+    return (void *)sys_call(SYS_mmap, at, size, (long)protection, (long)flags, (long)fd, offset);
+}
+#endif
+
+static inline int sys_getrlimit(int resource, struct rlimit *limit)
+{
+    return (int)sys_call(SYS_prlimit64, 0, resource, NULL, limit);
 }
 
-static inline ssize_t sys_read(int fd, void *buffer, size_t length)
+static inline int sys_stat(const char *path, struct stat *status)
 {
-    return REAL(syscall)(SYS_read, fd, buffer, length);
+    return (int)sys_call(SYS_newfstatat, AT_FDCWD, path, status, 0);
 }
 
-static inline ssize_t sys_write(int fd, const void *buffer, size_t length)
+/* Close-on-exec and non-blocking. */
+static inline int sys_eventfd(void)
 {
-    return REAL(syscall)(SYS_write, fd, buffer, length);
+    return (int)sys_call(SYS_eventfd2, 0, O_CLOEXEC | O_NONBLOCK);
+}
+
+static inline ssize_t sys_recv(int fd, void *buffer, size_t length, int flags)
+{
+    return sys_recvfrom(fd, buffer, length, flags, NULL, NULL);
+}
+
+static inline ssize_t sys_send(int fd, const void *buffer, size_t length, int flags)
+{
+    return sys_call(SYS_sendto, fd, buffer, length, flags, NULL, 0);
 }
 
 static inline int sys_open(const char *path, int flags, mode_t mode)
 {
-    return (int)REAL(syscall)(SYS_openat, AT_FDCWD, path, flags | O_CLOEXEC, mode);
-}
-
-static inline ssize_t sys_recvmsg(int fd, struct msghdr *message, int flags)
-{
-    return REAL(syscall)(SYS_recvmsg, fd, message, flags);
-}
-
-static inline ssize_t sys_sendmsg(int fd, const struct msghdr *message, int flags)
-{
-    return REAL(syscall)(SYS_sendmsg, fd, message, flags);
+    return (int)sys_call(SYS_openat, AT_FDCWD, path, flags | O_CLOEXEC, mode);
 }
 
 /* poll() that does not wait. `mask` may be NULL. */
@@ -45,7 +135,7 @@ static inline int sys_poll_now(struct pollfd *fds, size_t count, const sigset_t 
 {
     struct timespec none = {0};
 
-    return (int)REAL(syscall)(SYS_ppoll, fds, count, &none, mask, _NSIG / 8);
+    return (int)sys_call(SYS_ppoll, fds, count, &none, mask, _NSIG / 8);
 }
 
 static inline unsigned sys_events_now(int fd, short events)
@@ -57,7 +147,7 @@ static inline unsigned sys_events_now(int fd, short events)
 
 static inline int sys_epoll_now(int epoll, struct epoll_event *events, int capacity)
 {
-    return (int)REAL(syscall)(SYS_epoll_pwait, epoll, events, capacity, 0, NULL, _NSIG / 8);
+    return (int)sys_call(SYS_epoll_pwait, epoll, events, capacity, 0, NULL, _NSIG / 8);
 }
 
 static inline void sys_eventfd_ring(int fd)
@@ -77,15 +167,15 @@ static inline void sys_eventfd_clear(int fd)
 /* Zeroed memory that costs nothing until it is touched, or NULL. */
 static inline void *sys_map_sparse(size_t size, int flags, int fd)
 {
-    void *memory = mmap(NULL, size, PROT_NONE, flags, fd, 0);
+    void *memory = sys_mmap(NULL, size, PROT_NONE, flags, fd, 0);
 
     if (memory == MAP_FAILED)
         return NULL;
     /* Under mlockall(MCL_FUTURE) every page would be made and pinned at once. */
-    munlock(memory, size);
-    if (mprotect(memory, size, PROT_READ | PROT_WRITE) == 0)
+    sys_munlock(memory, size);
+    if (sys_mprotect(memory, size, PROT_READ | PROT_WRITE) == 0)
         return memory;
-    munmap(memory, size);
+    sys_munmap(memory, size);
     return NULL;
 }
 

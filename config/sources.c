@@ -1,5 +1,6 @@
 #include "config/sources.h"
 
+#include "base/sys.h"
 #include "config/libsdp_conf.h"
 #include "config/shunt_conf.h"
 #include "config/startup.h"
@@ -20,7 +21,7 @@ static bool default_file_exists(void)
 {
     struct stat status;
 
-    return stat(DEFAULT_CONFIG_FILE, &status) == 0 || (errno != ENOENT && errno != ENOTDIR);
+    return sys_stat(DEFAULT_CONFIG_FILE, &status) == 0 || (errno != ENOENT && errno != ENOTDIR);
 }
 
 /* A variable overrides the file, so libsdp's rules take the place of the file's. */

@@ -1,9 +1,10 @@
 #include "config/text_file.h"
 
-#include "base/real.h"
+#include "base/sys.h"
 #include "config/startup.h"
 
 #include <errno.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <sys/sysmacros.h>
@@ -19,7 +20,7 @@ static const char *read_all(int fd, struct text_file *file)
 {
     struct stat status;
 
-    if (fstat(fd, &status) != 0)
+    if (sys_fstat(fd, &status) != 0)
         return strerrordesc_np(errno);
     if (!S_ISREG(status.st_mode) && !(S_ISCHR(status.st_mode) && status.st_rdev == NULL_DEVICE))
         return S_ISDIR(status.st_mode) ? "it is a directory" : "it is not a regular file";
@@ -30,7 +31,7 @@ static const char *read_all(int fd, struct text_file *file)
         return "out of memory";
     while (file->size < (size_t)status.st_size) {
         const ssize_t got =
-            REAL(read)(fd, file->text + file->size, (size_t)status.st_size - file->size);
+            sys_read(fd, file->text + file->size, (size_t)status.st_size - file->size);
 
         if (got == 0)
             break;
@@ -123,14 +124,14 @@ static const char *decode(struct text_file *file)
 
 static const char *load(const char *path, struct text_file *file)
 {
-    const int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
+    const int fd = sys_open(path, O_RDONLY | O_NONBLOCK | O_NOCTTY, 0);
 
     if (fd < 0)
         return strerrordesc_np(errno);
 
     const char *cause = read_all(fd, file);
 
-    REAL(close)(fd);
+    sys_close(fd);
     return cause || !file->text ? cause : decode(file);
 }
 

@@ -8,7 +8,8 @@
 #include "link/timers.h"
 
 #include <errno.h>
-#include <sys/eventfd.h>
+#include <pthread.h>
+#include <stdlib.h>
 
 /* A program that opens one connection after another should not pay for a thread each time. */
 #define LINGER (200 * MILLISECOND)
@@ -71,23 +72,28 @@ static struct task *take_ready(void)
     return first ? CONTAINER_OF(first, struct task, ready) : NULL;
 }
 
+static int wait_ms(struct epoll_event events[EVENTS_AT_ONCE], int timeout)
+{
+    return (int)sys_call(SYS_epoll_pwait, service.epoll, events, EVENTS_AT_ONCE, timeout, NULL, 0);
+}
+
 static int wait_for_events(struct epoll_event events[EVENTS_AT_ONCE], uint64_t deadline)
 {
     static bool coarse;
 
     if (deadline == NEVER)
-        return REAL(epoll_wait)(service.epoll, events, EVENTS_AT_ONCE, -1);
+        return wait_ms(events, -1);
 
     const struct timespec left = clock_left(deadline);
     if (!coarse) {
-        const int count = REAL(epoll_pwait2)(service.epoll, events, EVENTS_AT_ONCE, &left, NULL);
+        const int count =
+            (int)sys_call(SYS_epoll_pwait2, service.epoll, events, EVENTS_AT_ONCE, &left, NULL, 0);
 
         coarse = count < 0 && errno != EINTR;
         return count;
     }
     const uint64_t nanoseconds = (uint64_t)left.tv_sec * SECOND + (uint64_t)left.tv_nsec;
-    return REAL(epoll_wait)(service.epoll, events, EVENTS_AT_ONCE,
-                            (int)min_size((nanoseconds + MILLISECOND - 1) / MILLISECOND, 1000000));
+    return wait_ms(events, (int)min_size((nanoseconds + MILLISECOND - 1) / MILLISECOND, 1000000));
 }
 
 /* Returns how many tasks are ready. */
@@ -194,10 +200,10 @@ static bool start(void)
 {
     struct epoll_event bell = {.events = EPOLLIN, .data.ptr = NULL};
 
-    service.epoll = own_fd_adopt(REAL(epoll_create1)(EPOLL_CLOEXEC));
-    service.bell = own_fd_adopt(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
+    service.epoll = own_fd_adopt(sys_epoll_create1(EPOLL_CLOEXEC));
+    service.bell = own_fd_adopt(sys_eventfd());
     service.sleeps_until = 0;
-    service.running = REAL(epoll_ctl)(service.epoll, EPOLL_CTL_ADD, service.bell, &bell) == 0 &&
+    service.running = sys_epoll_ctl(service.epoll, EPOLL_CTL_ADD, service.bell, &bell) == 0 &&
                       service_offload(serve, NULL);
     if (!service.running)
         close_descriptors();
@@ -266,13 +272,13 @@ bool service_watch(struct task *task, int fd, uint32_t events)
 {
     struct epoll_event event = {.events = events, .data.ptr = task};
 
-    return REAL(epoll_ctl)(service.epoll, EPOLL_CTL_MOD, fd, &event) == 0 ||
-           REAL(epoll_ctl)(service.epoll, EPOLL_CTL_ADD, fd, &event) == 0;
+    return sys_epoll_ctl(service.epoll, EPOLL_CTL_MOD, fd, &event) == 0 ||
+           sys_epoll_ctl(service.epoll, EPOLL_CTL_ADD, fd, &event) == 0;
 }
 
 void service_unwatch(int fd)
 {
-    REAL(epoll_ctl)(service.epoll, EPOLL_CTL_DEL, fd, NULL);
+    sys_epoll_ctl(service.epoll, EPOLL_CTL_DEL, fd, NULL);
 }
 
 void service_pause(void)

@@ -7,7 +7,10 @@
 #include "link/service.h"
 
 #include <limits.h>
+#include <pthread.h>
+#include <stdlib.h>
 #include <string.h>
+#include <sys/prctl.h>
 
 #define THREAD_COUNT_FIELD 18 /* of /proc/self/stat, counted from the one after the name */
 
@@ -36,9 +39,9 @@ static void *run_errand(void *argument)
 
     is_ours = true;
     pool_give(&errands, argument);
-    REAL(prctl)(PR_SET_NAME, "shunt");
+    sys_call(SYS_prctl, PR_SET_NAME, "shunt");
     errand.work(errand.argument);
-    departed[departures++ % COUNT_OF(departed)] = gettid();
+    departed[departures++ % COUNT_OF(departed)] = sys_gettid();
     count_out();
     return NULL;
 }
@@ -88,8 +91,8 @@ bool threads_await_none(uint64_t deadline)
     for (size_t i = 0; i < COUNT_OF(departed); i++) {
         const pid_t thread = atomic_exchange(&departed[i], 0);
 
-        while (thread != 0 && tgkill(getpid(), thread, 0) == 0 && clock_now() < deadline)
-            sched_yield();
+        while (thread != 0 && sys_tgkill(sys_getpid(), thread, 0) == 0 && clock_now() < deadline)
+            sys_sched_yield();
     }
     return true;
 }

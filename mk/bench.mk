@@ -5,7 +5,7 @@ BENCH_TOOLS := $(addprefix $(BUILD)/bench/tools/,counted crowd exchange overhead
 TEST_PROGRAMS += $(BENCH_TOOLS)
 
 $(BENCH_TOOLS): $(BUILD)/bench/tools/%: $(BUILD)/obj/bench/tools/%.o \
-		$(BUILD)/obj/bench/tools/tool.o $(BUILD)/obj/base/reason.o
+		$(BUILD)/obj/bench/tools/tool.o $(BUILD)/obj/base/reason.o $(CLOCK)
 	@mkdir -p $(@D)
 	$(CC) $(ALL_CFLAGS) $(LDFLAGS) $^ -o $@
 

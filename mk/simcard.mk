@@ -5,7 +5,7 @@ SIMCARD := $(BUILD)/tests/simcard
 SIMCARD_LIBRARIES := $(SIMCARD)/libibverbs.so.1 $(SIMCARD)/librdmacm.so.1
 TEST_PROGRAMS += $(SIMCARD_LIBRARIES) $(SIMCARD)/seeds $(SIMCARD)/rules
 
-$(SIMCARD)/libibverbs.so.1: $(call objects,tests/simcard/card) $(BUILD)/obj/base/endpoint.o
+$(SIMCARD)/libibverbs.so.1: $(call objects,tests/simcard/card) $(BUILD)/obj/base/endpoint.o $(CLOCK)
 	@mkdir -p $(@D)
 	$(CC) $(ALL_CFLAGS) -shared -Wl,-soname,$(@F),-z,now,-z,defs,-Bsymbolic $(LDFLAGS) $^ -o $@
 
@@ -13,7 +13,7 @@ $(SIMCARD)/libibverbs.so.1: $(call objects,tests/simcard/card) $(BUILD)/obj/base
 $(SIMCARD)/librdmacm.so.1: $(SIMCARD)/libibverbs.so.1
 	$(CC) -shared -Wl,-soname,$(@F),--no-as-needed $(LDFLAGS) $< -o $@
 
-$(SIMCARD)/rules: $(call objects,tests/simcard) $(SIMCARD_LIBRARIES)
+$(SIMCARD)/rules: $(call objects,tests/simcard) $(CLOCK) $(SIMCARD_LIBRARIES)
 $(SIMCARD)/seeds: $(call objects,tests/simcard/driver) $(BUILD)/libcore.a $(SIMCARD_LIBRARIES)
 $(SIMCARD)/rules $(SIMCARD)/seeds:
 	$(CC) $(ALL_CFLAGS) -Wl,--gc-sections $(LDFLAGS) $(filter-out %/librdmacm.so.1,$^) -o $@

@@ -12,9 +12,9 @@ $(UNIT_TESTS): $(BUILD)/tests/%: tests/unit/%.c $(BUILD)/libcore.a
 	$(CC) $(ALL_CPPFLAGS) $(ALL_CFLAGS) -MMD -MP -Wl,--gc-sections $(LDFLAGS) \
 		$< $(filter %.o,$^) $(BUILD)/libcore.a -lcunit $(LDLIBS) -o $@
 
-$(TEST_TOOLS): $(BUILD)/tests/%: tests/tools/%.c
+$(TEST_TOOLS): $(BUILD)/tests/%: tests/tools/%.c $(CLOCK)
 	@mkdir -p $(@D)
-	$(CC) $(ALL_CPPFLAGS) $(ALL_CFLAGS) -MMD -MP $(LDFLAGS) $< $(LDLIBS) -o $@
+	$(CC) $(ALL_CPPFLAGS) $(ALL_CFLAGS) -MMD -MP $(LDFLAGS) $< $(CLOCK) $(LDLIBS) -o $@
 
 -include $(wildcard $(addsuffix .d,$(UNIT_TESTS) $(TEST_TOOLS)))
 

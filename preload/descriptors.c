@@ -2,6 +2,7 @@
 #include "stream/descriptors.h"
 #include "base/own_fd.h"
 #include "base/self.h"
+#include "base/sys.h"
 #include "preload/export.h"
 #include "stream/control.h"
 #include "stream/escape.h"
@@ -82,7 +83,7 @@ EXPORT int dup(int fd)
 static bool is_open(int fd)
 {
     const int saved_errno = errno;
-    const bool open = REAL(fcntl)(fd, F_GETFD) >= 0;
+    const bool open = sys_fcntl(fd, F_GETFD, 0) >= 0;
 
     errno = saved_errno;
     return open;

@@ -1,6 +1,7 @@
 /* The library's start, and the calls that copy or end a process. */
 #include "base/log.h"
 #include "base/self.h"
+#include "base/sys.h"
 #include "config/config.h"
 #include "link/service.h"
 #include "preload/export.h"
@@ -266,7 +267,7 @@ EXPORT_ALIAS(_Exit, _exit);
 
 EXPORT void pthread_exit(void *result)
 {
-    if (!stream_is_inert() && gettid() == self_pid()) {
+    if (!stream_is_inert() && sys_gettid() == self_pid()) {
         const int saved_errno = stream_enter();
 
         service_outlive_nobody();

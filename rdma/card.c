@@ -2,9 +2,10 @@
 
 #include "base/log.h"
 #include "base/own_fd.h"
-#include "base/real.h"
+#include "base/sys.h"
 
 #include <errno.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 
@@ -188,7 +189,7 @@ static void unmap_if_verbs(const char *line)
     const uintptr_t start = strtoul(line, &rest, 16);
     const uintptr_t end = strtoul(rest + 1, NULL, 16);
 
-    munmap((void *)start, end - start); /* NOLINT(performance-no-int-to-ptr) */
+    sys_munmap((void *)start, end - start); /* NOLINT(performance-no-int-to-ptr) */
 }
 
 /*
@@ -197,7 +198,7 @@ static void unmap_if_verbs(const char *line)
  */
 static void unmap_queues(void)
 {
-    const int maps = open("/proc/self/maps", O_RDONLY | O_CLOEXEC);
+    const int maps = sys_open("/proc/self/maps", O_RDONLY, 0);
     char text[1024];
     char line[160];
     size_t length = 0;
@@ -205,7 +206,7 @@ static void unmap_queues(void)
 
     if (maps < 0)
         return;
-    while ((got = REAL(read)(maps, text, sizeof text)) > 0) {
+    while ((got = sys_read(maps, text, sizeof text)) > 0) {
         for (ssize_t i = 0; i < got; i++) {
             if (text[i] == '\n') {
                 line[length] = '\0';
@@ -216,7 +217,7 @@ static void unmap_queues(void)
             }
         }
     }
-    REAL(close)(maps);
+    sys_close(maps);
 }
 
 void card_after_fork(void (*forget)(struct card_user *user))

@@ -1,12 +1,13 @@
 #include "rdma/library.h"
 
 #include "base/own_fd.h"
-#include "base/real.h"
+#include "base/sys.h"
 #include "rdma/providers.h"
 
 #include <dlfcn.h>
 #include <link.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
 #include <sys/utsname.h>
@@ -89,7 +90,7 @@ static bool would_warn_of_memlock(void)
 {
     struct rlimit limit;
 
-    return geteuid() != 0 && getrlimit(RLIMIT_MEMLOCK, &limit) == 0 &&
+    return sys_geteuid() != 0 && sys_getrlimit(RLIMIT_MEMLOCK, &limit) == 0 &&
            limit.rlim_cur <= MEMLOCK_WARNING_LIMIT;
 }
 
@@ -118,7 +119,7 @@ bool library_pins_survive_fork(void)
 {
     struct utsname system;
 
-    if (uname(&system) == 0 && strverscmp(system.release, "5.12") >= 0)
+    if (sys_uname(&system) == 0 && strverscmp(system.release, "5.12") >= 0)
         return true;
     return ask_about_fork && ask_about_fork() == IBV_FORK_UNNEEDED;
 }
@@ -136,16 +137,16 @@ bool library_move_fd(int *fd)
         return true;
 
     /* The library's number must stay good if there is no room. */
-    const int high = own_fd_adopt(REAL(fcntl)(low, F_DUPFD_CLOEXEC, 0));
+    const int high = own_fd_adopt(sys_fcntl(low, F_DUPFD_CLOEXEC, 0));
 
     if (high < 0)
         return false;
     *fd = high;
-    REAL(close)(low);
+    sys_close(low);
     return true;
 }
 
 bool library_move_event_fd(int *fd)
 {
-    return library_move_fd(fd) && REAL(fcntl)(*fd, F_SETFL, O_NONBLOCK) == 0;
+    return library_move_fd(fd) && sys_fcntl(*fd, F_SETFL, O_NONBLOCK) == 0;
 }

@@ -1,8 +1,8 @@
 #include "rdma/pair.h"
 
 #include "base/own_fd.h"
-#include "base/real.h"
 #include "base/signals.h"
+#include "base/sys.h"
 #include "link/worker.h"
 
 #include <errno.h>
@@ -31,7 +31,7 @@ enum reason pair_pinning_reason(void)
 {
     struct rlimit limit;
 
-    if ((errno == ENOMEM || errno == EPERM) && getrlimit(RLIMIT_MEMLOCK, &limit) == 0 &&
+    if ((errno == ENOMEM || errno == EPERM) && sys_getrlimit(RLIMIT_MEMLOCK, &limit) == 0 &&
         limit.rlim_cur != RLIM_INFINITY)
         return REASON_MEMLOCK;
     return REASON_RESOURCES;
@@ -150,7 +150,7 @@ static void close_channel(struct ibv_comp_channel *channel)
 
     own_fd_unguard(fd);
     if (rdma.ibv_destroy_comp_channel(channel) != 0)
-        REAL(close)(fd);
+        sys_close(fd);
 }
 
 void pair_close(struct pair *pair)

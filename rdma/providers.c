@@ -5,6 +5,8 @@
  */
 #include "rdma/providers.h"
 
+#include "base/sys.h"
+
 #include <dirent.h>
 #include <dlfcn.h>
 #include <limits.h>
@@ -85,5 +87,6 @@ bool providers_prepare(void *symbol)
     if (!dladdr(symbol, &library) || !list_devices(devices, sizeof devices))
         return true;
     load_suitable(library.dli_fname, devices);
-    return !is_the_systems(library.dli_fname) || access(PROVIDER_LIST, F_OK) == 0;
+    return !is_the_systems(library.dli_fname) ||
+           sys_call(SYS_faccessat, AT_FDCWD, PROVIDER_LIST, F_OK) == 0;
 }

@@ -1,6 +1,7 @@
 #include "sdp/session.h"
 
 #include "base/log.h"
+#include "base/sys.h"
 #include "config/config.h"
 #include "link/service.h"
 
@@ -138,13 +139,13 @@ static enum reason allocate(struct session *session)
                                      BUFFER_SIZE_MIN, BUFFER_SIZE_MAX);
     const size_t pinned = STATIONERY_SIZE + INBOX_BUFFERS * buffer_size + window;
     char *const memory =
-        mmap(NULL, pinned + window, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+        sys_mmap(NULL, pinned + window, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 
     if (memory == MAP_FAILED)
         return REASON_RESOURCES;
     session->memory = memory;
     session->memory_size = pinned + window;
-    madvise(memory, session->memory_size, MADV_DONTFORK);
+    sys_madvise(memory, session->memory_size, MADV_DONTFORK);
     session->stationery = (struct stationery *)(void *)memory;
     session->outbox = (struct outbox){.base = memory + pinned - window, .size = window};
     session->inbox.pair = &session->pair;
@@ -170,7 +171,7 @@ static enum reason try_pinning(struct session *session)
     if (!region)
         return pair_pinning_reason();
     pair_deregister(region);
-    madvise(session->inbox.buffers, session->memory_size - STATIONERY_SIZE, MADV_DONTNEED);
+    sys_madvise(session->inbox.buffers, session->memory_size - STATIONERY_SIZE, MADV_DONTNEED);
     return REASON_NONE;
 }
 
@@ -261,6 +262,6 @@ void session_destroy(struct session *session)
     pair_deregister(session->region);
     pair_close(&session->pair);
     if (session->memory)
-        munmap(session->memory, session->memory_size);
+        sys_munmap(session->memory, session->memory_size);
     free(session);
 }

@@ -12,7 +12,7 @@
 /* A failure needs no remedy: the socket is full, so it has rung, or nobody is left to wake. */
 void shm_doorbell_ring(int fd)
 {
-    REAL(syscall)(SYS_sendto, fd, "", (size_t)1, MSG_DONTWAIT | MSG_NOSIGNAL, NULL, 0);
+    sys_send(fd, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL);
 }
 
 enum shm_doorbell shm_doorbell_drain(int fd)
@@ -30,14 +30,14 @@ enum shm_doorbell shm_doorbell_drain(int fd)
             return SHM_DOORBELL_HUNG_UP;
         if (message.msg_flags & MSG_CTRUNC)
             return SHM_DOORBELL_MISUSED;
-        REAL(syscall)(SYS_recvfrom, fd, rings, (size_t)got, MSG_DONTWAIT, NULL, NULL);
+        sys_recv(fd, rings, (size_t)got, MSG_DONTWAIT);
     }
     return SHM_DOORBELL_RUNG;
 }
 
 void shm_doorbell_hang_up(int fd)
 {
-    REAL(shutdown)(fd, SHUT_WR);
+    sys_shutdown(fd, SHUT_WR);
 }
 
 /* A read drops urgent data that is not inline, with any file that came with it. */
@@ -45,7 +45,7 @@ void shm_doorbell_prepare(int fd)
 {
     const int on = 1;
 
-    REAL(setsockopt)(fd, SOL_SOCKET, SO_OOBINLINE, &on, sizeof on);
+    sys_setsockopt(fd, SOL_SOCKET, SO_OOBINLINE, &on, sizeof on);
 }
 
 static void close_now(void *fd)
@@ -65,9 +65,9 @@ void shm_doorbell_close(int fd)
 
     if (fd < 0)
         return;
-    REAL(shutdown)(fd, SHUT_RDWR);
+    sys_shutdown(fd, SHUT_RDWR);
     shm_doorbell_drain(fd);
-    if (REAL(ioctl)(fd, FIONREAD, &unread) == 0 && unread == 0)
+    if (sys_ioctl(fd, FIONREAD, &unread) == 0 && unread == 0)
         own_fd_close(fd);
     else
         shm_close_apart(fd);

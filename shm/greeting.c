@@ -1,11 +1,12 @@
 #include "shm/greeting.h"
 
 #include "base/own_fd.h"
-#include "base/real.h"
+#include "base/sys.h"
 #include "shm/doorbell.h"
 #include "shm/layout.h"
 
 #include <errno.h>
+#include <stdio.h>
 #include <string.h>
 
 union attachment {
@@ -45,7 +46,7 @@ bool shm_greeting_send(int fd, struct shm_greeting greeting, int file)
         message.msg_control = &attachment;
         message.msg_controllen = sizeof attachment;
     }
-    return REAL(sendmsg)(fd, &message, MSG_DONTWAIT | MSG_NOSIGNAL) == sizeof greeting;
+    return sys_sendmsg(fd, &message, MSG_DONTWAIT | MSG_NOSIGNAL) == sizeof greeting;
 }
 
 static int attached_file(const struct msghdr *message)
@@ -62,7 +63,7 @@ static int attached_file(const struct msghdr *message)
 /* Only a file in memory is sure to close at once. Returns it as one of the library's, or -1. */
 static int adopt_if_in_memory(int file, bool *unwanted)
 {
-    *unwanted = file >= 0 && REAL(fcntl)(file, F_GET_SEALS) < 0;
+    *unwanted = file >= 0 && sys_fcntl(file, F_GET_SEALS, 0) < 0;
     if (!*unwanted)
         return own_fd_adopt(file);
     own_fd_guard(file);
@@ -98,7 +99,7 @@ enum shm_hearing shm_greeting_receive(int fd, struct shm_greeting *greeting, int
                              .msg_iovlen = 1,
                              .msg_control = &attachment,
                              .msg_controllen = CMSG_LEN(sizeof *file)};
-    const ssize_t length = REAL(recvmsg)(fd, &message, MSG_DONTWAIT | MSG_PEEK | MSG_CMSG_CLOEXEC);
+    const ssize_t length = sys_recvmsg(fd, &message, MSG_DONTWAIT | MSG_PEEK | MSG_CMSG_CLOEXEC);
 
     *file = -1;
     if (length < 0)
@@ -112,7 +113,7 @@ enum shm_hearing shm_greeting_receive(int fd, struct shm_greeting *greeting, int
                                          : judge(greeting, (size_t)length);
 
     if (!unwanted && !cut_short)
-        REAL(recv)(fd, &(struct shm_greeting){0}, (size_t)length, MSG_DONTWAIT);
+        sys_recv(fd, &(struct shm_greeting){0}, (size_t)length, MSG_DONTWAIT);
     if (hearing == SHM_HEARD_GREETING)
         *file = attached;
     else

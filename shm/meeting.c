@@ -4,7 +4,7 @@
  */
 #include "base/clock.h"
 #include "base/own_fd.h"
-#include "base/real.h"
+#include "base/sys.h"
 #include "config/config.h"
 #include "link/service.h"
 #include "shm/doorbell.h"
@@ -14,6 +14,7 @@
 #include "shm/shm.h"
 
 #include <errno.h>
+#include <stdlib.h>
 
 /* Both ends become busy at nearly the same moment, so the first retry comes soon. */
 #define FIRST_PAUSE (100 * MICROSECOND)
@@ -66,8 +67,8 @@ static void drop_partner(struct meeting *meeting)
 static void close_door(int door)
 {
     service_unwatch(door);
-    REAL(shutdown)(door, SHUT_RDWR);
-    for (int fd; (fd = REAL(accept4)(door, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC)) >= 0;) {
+    sys_shutdown(door, SHUT_RDWR);
+    for (int fd; (fd = sys_accept4(door, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC)) >= 0;) {
         own_fd_guard(fd);
         shm_doorbell_prepare(fd);
         shm_doorbell_close(fd);
@@ -108,7 +109,7 @@ static enum reason check_partner(struct meeting *meeting, int fd)
         return reason;
     if (!far.held || near.cookie != meeting->cookie)
         return REASON_NO_PEER;
-    if (REAL(getsockopt)(fd, SOL_SOCKET, SO_PEERCRED, &partner, &length) != 0 ||
+    if (sys_getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &partner, &length) != 0 ||
         partner.uid != far.user || !shm_owner_is_one_user(far.user))
         return REASON_UNPROVEN;
     meeting->far_cookie = far.cookie;
@@ -218,7 +219,7 @@ static void take_callers(struct meeting *meeting)
 {
     for (int i = 0; i < BACKLOG && !has_ended(meeting); i++) {
         const int fd =
-            own_fd_adopt(REAL(accept4)(meeting->door, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC));
+            own_fd_adopt(sys_accept4(meeting->door, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC));
 
         if (fd < 0) {
             if (errno != EAGAIN && errno != ECONNABORTED)
@@ -236,11 +237,11 @@ static void try_to_listen(struct meeting *meeting)
     const socklen_t length =
         shm_meeting_address(&address, &meeting->request->local, &meeting->request->peer);
 
-    if (REAL(bind)(meeting->door, (const struct sockaddr *)&address, length) != 0) {
+    if (sys_bind(meeting->door, (const struct sockaddr *)&address, length) != 0) {
         meeting->excuse = errno == EADDRINUSE ? REASON_UNPROVEN : REASON_RESOURCES;
         return;
     }
-    meeting->listening = listen(meeting->door, BACKLOG) == 0 &&
+    meeting->listening = sys_listen(meeting->door, BACKLOG) == 0 &&
                          service_watch(&meeting->task, meeting->door, EPOLLIN);
     if (!meeting->listening)
         meeting->failure = REASON_RESOURCES;
@@ -254,7 +255,7 @@ static void try_to_call(struct meeting *meeting)
         shm_meeting_address(&address, &meeting->request->peer, &meeting->request->local);
     const int fd = meeting->door;
 
-    if (REAL(connect)(fd, (const struct sockaddr *)&address, length) != 0)
+    if (sys_connect(fd, (const struct sockaddr *)&address, length) != 0)
         return;
     meeting->door = -1;
     if (admit(meeting, fd))
@@ -272,7 +273,7 @@ static void try_again(struct meeting *meeting, uint64_t now)
     meeting->pause = clock_earlier(2 * meeting->pause, LONGEST_PAUSE);
     if (meeting->door < 0)
         meeting->door =
-            own_fd_adopt(REAL(socket)(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+            own_fd_adopt(sys_socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
     if (meeting->door < 0)
         meeting->failure = REASON_RESOURCES;
     else if (meeting->request->listens)
@@ -322,7 +323,7 @@ static enum reason start_meeting(struct meeting_request *request)
         return REASON_NO_PEER;
 
     /* The peer would turn us away; or the connection is gone, and this one is somebody else's. */
-    if (near.user != geteuid())
+    if (near.user != sys_geteuid())
         return REASON_UNPROVEN;
 
     struct meeting *const meeting = malloc(sizeof *meeting);

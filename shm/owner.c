@@ -1,7 +1,7 @@
 #include "shm/owner.h"
 
 #include "base/own_fd.h"
-#include "base/real.h"
+#include "base/sys.h"
 #include "shm/shm.h"
 
 #include <errno.h>
@@ -9,6 +9,7 @@
 #include <linux/netlink.h>
 #include <linux/sock_diag.h>
 #include <netinet/tcp.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 
@@ -74,12 +75,12 @@ static bool ask(const struct question *question, struct answer *answer)
 
     if (diag_fd < 0)
         diag_fd =
-            own_fd_adopt(REAL(socket)(AF_NETLINK, SOCK_DGRAM | SOCK_CLOEXEC, NETLINK_SOCK_DIAG));
+            own_fd_adopt(sys_socket(AF_NETLINK, SOCK_DGRAM | SOCK_CLOEXEC, NETLINK_SOCK_DIAG));
     if (diag_fd < 0)
         return false;
-    if (REAL(send)(diag_fd, question, sizeof *question, MSG_DONTWAIT) > 0 &&
-        REAL(recvfrom)(diag_fd, answer, sizeof *answer, MSG_DONTWAIT, (struct sockaddr *)&sender,
-                       &length) > 0 &&
+    if (sys_send(diag_fd, question, sizeof *question, MSG_DONTWAIT) > 0 &&
+        sys_recvfrom(diag_fd, answer, sizeof *answer, MSG_DONTWAIT, (struct sockaddr *)&sender,
+                     &length) > 0 &&
         sender.nl_pid == 0)
         return true;
 
@@ -126,14 +127,14 @@ static bool read_number(const char *path, int column, unsigned long *number)
 {
     char text[64] = {0};
     char *at = text;
-    const int fd = open(path, O_RDONLY | O_CLOEXEC);
+    const int fd = sys_open(path, O_RDONLY, 0);
 
     if (fd < 0)
         return false;
 
-    const ssize_t length = REAL(read)(fd, text, sizeof text - 1);
+    const ssize_t length = sys_read(fd, text, sizeof text - 1);
 
-    REAL(close)(fd);
+    sys_close(fd);
     for (int i = 0; i <= column; i++)
         *number = strtoul(at, &at, 10);
     return length > 0;
@@ -142,14 +143,14 @@ static bool read_number(const char *path, int column, unsigned long *number)
 /* For a chroot. The kernel refuses an owner that has no number here before it checks any right. */
 static bool highest_user_is_mapped(void)
 {
-    const int fd = memfd_create("shunt-probe", MFD_CLOEXEC);
+    const int fd = sys_memfd_create("shunt-probe", MFD_CLOEXEC);
 
     if (fd < 0)
         return false;
 
-    const bool mapped = fchown(fd, UINT32_MAX - 1, (gid_t)-1) == 0 || errno == EPERM;
+    const bool mapped = sys_call(SYS_fchown, fd, UINT32_MAX - 1, (gid_t)-1) == 0 || errno == EPERM;
 
-    REAL(close)(fd);
+    sys_close(fd);
     return mapped;
 }
 

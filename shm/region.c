@@ -1,7 +1,7 @@
 #include "shm/region.h"
 
 #include "base/own_fd.h"
-#include "base/real.h"
+#include "base/sys.h"
 
 #include <linux/magic.h>
 #include <sys/mman.h>
@@ -16,7 +16,7 @@ static bool file_limit_allows(size_t size)
 {
     struct rlimit limit;
 
-    return getrlimit(RLIMIT_FSIZE, &limit) == 0 && limit.rlim_cur >= size;
+    return sys_getrlimit(RLIMIT_FSIZE, &limit) == 0 && limit.rlim_cur >= size;
 }
 
 int shm_region_create(size_t size)
@@ -24,9 +24,10 @@ int shm_region_create(size_t size)
     if (!file_limit_allows(size))
         return -1;
 
-    const int fd = own_fd_adopt(memfd_create("shunt-link", MFD_CLOEXEC | MFD_ALLOW_SEALING));
+    const int fd = own_fd_adopt(sys_memfd_create("shunt-link", MFD_CLOEXEC | MFD_ALLOW_SEALING));
 
-    if (fd >= 0 && ftruncate(fd, (off_t)size) == 0 && REAL(fcntl)(fd, F_ADD_SEALS, SIZE_SEALS) == 0)
+    if (fd >= 0 && sys_ftruncate(fd, (off_t)size) == 0 &&
+        sys_fcntl(fd, F_ADD_SEALS, SIZE_SEALS) == 0)
         return fd;
     own_fd_close(fd);
     return -1;
@@ -35,12 +36,12 @@ int shm_region_create(size_t size)
 /* A file of huge pages can be sealed too, but faults when their pool runs dry. */
 static bool is_safe_to_map(int fd, size_t size)
 {
-    const int seals = REAL(fcntl)(fd, F_GET_SEALS);
+    const int seals = sys_fcntl(fd, F_GET_SEALS, 0);
     struct statfs file_system;
     struct stat status;
 
-    return seals >= 0 && (seals & SIZE_SEALS) == SIZE_SEALS && fstatfs(fd, &file_system) == 0 &&
-           file_system.f_type == TMPFS_MAGIC && fstat(fd, &status) == 0 &&
+    return seals >= 0 && (seals & SIZE_SEALS) == SIZE_SEALS && sys_fstatfs(fd, &file_system) == 0 &&
+           file_system.f_type == TMPFS_MAGIC && sys_fstat(fd, &status) == 0 &&
            (uint64_t)status.st_size >= size;
 }
 
@@ -49,12 +50,12 @@ enum reason shm_region_map(struct shm_region *region, int fd, size_t size)
     if (!is_safe_to_map(fd, size))
         return REASON_PROTOCOL;
 
-    void *const base = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    void *const base = sys_mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
 
     if (base == MAP_FAILED)
         return REASON_RESOURCES;
     *region = (struct shm_region){.base = base, .size = size};
-    if (madvise(base, size, MADV_DONTFORK) == 0)
+    if (sys_madvise(base, size, MADV_DONTFORK) == 0)
         return REASON_NONE;
     shm_region_unmap(region);
     return REASON_RESOURCES;
@@ -63,6 +64,6 @@ enum reason shm_region_map(struct shm_region *region, int fd, size_t size)
 void shm_region_unmap(struct shm_region *region)
 {
     if (region->base)
-        munmap(region->base, region->size);
+        sys_munmap(region->base, region->size);
     *region = (struct shm_region){0};
 }

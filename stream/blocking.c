@@ -1,8 +1,8 @@
 #include "stream/blocking.h"
 
 #include "base/clock.h"
-#include "base/real.h"
 #include "base/signals.h"
+#include "base/sys.h"
 #include "stream/close.h"
 #include "stream/kernel.h"
 #include "stream/readiness.h"
@@ -32,7 +32,7 @@ bool wait_is_allowed(struct conn *conn, int flags)
         wait_forget_mode(conn);
     }
     if (conn->blocking == BLOCKING_UNKNOWN)
-        conn->blocking = REAL(fcntl)(conn->fd, F_GETFL) & O_NONBLOCK ? BLOCKING_NO : BLOCKING_YES;
+        conn->blocking = sys_fcntl(conn->fd, F_GETFL, 0) & O_NONBLOCK ? BLOCKING_NO : BLOCKING_YES;
     return conn->blocking == BLOCKING_YES;
 }
 

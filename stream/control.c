@@ -1,6 +1,7 @@
 #include "stream/control.h"
 
 #include "base/real.h"
+#include "base/sys.h"
 #include "stream/blocking.h"
 #include "stream/engine.h"
 #include "stream/escape.h"
@@ -78,7 +79,7 @@ static int shut_engaged(struct conn *conn, int how)
     const bool was_dead = (conn->tx.shut && rx->writer_shut) || kernel_is_dead(conn->fd);
 
     if (how != SHUT_WR) {
-        REAL(shutdown)(conn->fd, SHUT_RD);
+        sys_shutdown(conn->fd, SHUT_RD);
         rx->shut = true;
     }
     conn->tx.shut |= how != SHUT_RD;

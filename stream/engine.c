@@ -1,6 +1,6 @@
 #include "stream/engine.h"
 
-#include "base/real.h"
+#include "base/sys.h"
 #include "stream/kernel.h"
 #include "stream/meet.h"
 #include "stream/notes.h"
@@ -40,7 +40,7 @@ void conn_reset(struct conn *conn, enum reason reason)
 
     /* As after a real reset: the error comes once, and then the end of the stream. */
     if (kernel_will_tell || conn->phase == PHASE_ENGAGED)
-        REAL(shutdown)(conn->fd, SHUT_RDWR);
+        sys_shutdown(conn->fd, SHUT_RDWR);
     if (conn->phase != PHASE_ENGAGED)
         return;
     kill_link(conn, reason);

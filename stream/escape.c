@@ -1,8 +1,8 @@
 #include "stream/escape.h"
 
 #include "base/clock.h"
-#include "base/real.h"
 #include "base/self.h"
+#include "base/sys.h"
 #include "stream/close.h"
 #include "stream/descriptors.h"
 #include "stream/engine.h"
@@ -144,7 +144,7 @@ void stream_escape(int fd)
 
 static bool is_inheritable(int fd)
 {
-    return !(REAL(fcntl)(fd, F_GETFD) & FD_CLOEXEC);
+    return !(sys_fcntl(fd, F_GETFD, 0) & FD_CLOEXEC);
 }
 
 void stream_escape_inheritable(void)

@@ -4,8 +4,6 @@
 #include "base/sys.h"
 #include "stream/share.h"
 
-#include <sys/eventfd.h>
-
 /* Nobody ever reads the eventfd: each write is an edge for every epoll set that watches it. */
 static _Atomic int bell = -1;
 
@@ -16,7 +14,7 @@ static size_t heeders;
 bool family_open(void)
 {
     if (bell < 0)
-        bell = own_fd_adopt(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
+        bell = own_fd_adopt(sys_eventfd());
     return bell >= 0;
 }
 

@@ -7,7 +7,7 @@
 
 static int open_source(struct file_source *file)
 {
-    file->start = file->offset ? *file->offset : lseek(file->fd, 0, SEEK_CUR);
+    file->start = file->offset ? *file->offset : sys_lseek(file->fd, 0, SEEK_CUR);
     if (file->start < 0)
         return file->offset || errno == ESPIPE ? -EINVAL : -errno;
     file->next = file->start;
@@ -23,8 +23,8 @@ ssize_t file_source_refill(struct file_source *file, struct cursor *bytes)
     if (error)
         return error;
 
-    const ssize_t count = REAL(syscall)(SYS_pread64, file->fd, file->buffer,
-                                        min_size(file->left, SCRATCH_SIZE), file->next);
+    const ssize_t count = sys_call(SYS_pread64, file->fd, file->buffer,
+                                   min_size(file->left, SCRATCH_SIZE), file->next);
 
     if (count < 0)
         return errno == EISDIR ? -EINVAL : -errno;
@@ -44,5 +44,5 @@ void file_source_finish(struct file_source *file, size_t sent)
     if (file->offset)
         *file->offset = file->start + (off_t)sent;
     else
-        lseek(file->fd, file->start + (off_t)sent, SEEK_SET);
+        sys_lseek(file->fd, file->start + (off_t)sent, SEEK_SET);
 }

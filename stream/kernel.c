@@ -55,7 +55,7 @@ static struct tcp_info read_info(int fd)
     struct tcp_info info = {0};
     socklen_t length = sizeof info;
 
-    if (REAL(getsockopt)(fd, IPPROTO_TCP, TCP_INFO, &info, &length) != 0 ||
+    if (sys_getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &length) != 0 ||
         length < offsetof(struct tcp_info, tcpi_segs_out))
         info.tcpi_state = STATE_CLOSE;
     return info;
@@ -65,7 +65,7 @@ static size_t read_queue(int fd, unsigned long request)
 {
     int bytes = 0;
 
-    return REAL(ioctl)(fd, request, &bytes) == 0 && bytes > 0 ? (size_t)bytes : 0;
+    return sys_ioctl(fd, request, &bytes) == 0 && bytes > 0 ? (size_t)bytes : 0;
 }
 
 /* Packets arrive between the calls, so this repeats until the counters hold still. */
@@ -166,7 +166,7 @@ void kernel_reset(int fd)
 {
     const struct sockaddr nowhere = {.sa_family = AF_UNSPEC};
 
-    REAL(syscall)(SYS_connect, fd, &nowhere, sizeof nowhere);
+    sys_connect(fd, &nowhere, sizeof nowhere);
 }
 
 int kernel_get_int(int fd, int level, int name)
@@ -174,12 +174,12 @@ int kernel_get_int(int fd, int level, int name)
     int value = 0;
     socklen_t length = sizeof value;
 
-    return REAL(getsockopt)(fd, level, name, &value, &length) == 0 ? value : 0;
+    return sys_getsockopt(fd, level, name, &value, &length) == 0 ? value : 0;
 }
 
 void kernel_set_int(int fd, int level, int name, int value)
 {
-    REAL(setsockopt)(fd, level, name, &value, sizeof value);
+    sys_setsockopt(fd, level, name, &value, sizeof value);
 }
 
 struct linger kernel_get_linger(int fd)
@@ -187,13 +187,13 @@ struct linger kernel_get_linger(int fd)
     struct linger linger = {0};
     socklen_t length = sizeof linger;
 
-    REAL(getsockopt)(fd, SOL_SOCKET, SO_LINGER, &linger, &length);
+    sys_getsockopt(fd, SOL_SOCKET, SO_LINGER, &linger, &length);
     return linger;
 }
 
 void kernel_set_linger(int fd, struct linger linger)
 {
-    REAL(setsockopt)(fd, SOL_SOCKET, SO_LINGER, &linger, sizeof linger);
+    sys_setsockopt(fd, SOL_SOCKET, SO_LINGER, &linger, sizeof linger);
 }
 
 uint64_t kernel_timeout(int fd, int name)
@@ -201,13 +201,13 @@ uint64_t kernel_timeout(int fd, int name)
     struct timeval timeout = {0};
     socklen_t length = sizeof timeout;
 
-    REAL(getsockopt)(fd, SOL_SOCKET, name, &timeout, &length);
+    sys_getsockopt(fd, SOL_SOCKET, name, &timeout, &length);
     if (timeout.tv_sec > INT32_MAX)
         return 0;
     return (uint64_t)timeout.tv_sec * SECOND + (uint64_t)timeout.tv_usec * MICROSECOND;
 }
 
-static bool read_address(__typeof__(&getsockname) call, int fd, union endpoint *endpoint)
+static bool read_address(__typeof__(&sys_getsockname) call, int fd, union endpoint *endpoint)
 {
     union endpoint raw;
     socklen_t length = sizeof raw;
@@ -217,10 +217,10 @@ static bool read_address(__typeof__(&getsockname) call, int fd, union endpoint *
 
 bool kernel_own_address(int fd, union endpoint *endpoint)
 {
-    return read_address(REAL(getsockname), fd, endpoint);
+    return read_address(sys_getsockname, fd, endpoint);
 }
 
 bool kernel_peer_address(int fd, union endpoint *endpoint)
 {
-    return read_address(REAL(getpeername), fd, endpoint);
+    return read_address(sys_getpeername, fd, endpoint);
 }

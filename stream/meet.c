@@ -135,7 +135,7 @@ static uint64_t network_of(int fd)
     uint64_t cookie = 0;
     socklen_t length = sizeof cookie;
 
-    REAL(getsockopt)(fd, SOL_SOCKET, SO_NETNS_COOKIE, &cookie, &length);
+    sys_getsockopt(fd, SOL_SOCKET, SO_NETNS_COOKIE, &cookie, &length);
     return cookie;
 }
 
@@ -143,7 +143,7 @@ static uint64_t network_of(int fd)
 static enum reason check_network(const struct conn *conn)
 {
     if (meetings.network == 0) {
-        const int probe = REAL(socket)(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+        const int probe = sys_socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
 
         if (probe < 0)
             return REASON_RESOURCES;

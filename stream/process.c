@@ -13,6 +13,8 @@
 #include "stream/report.h"
 #include "stream/table.h"
 
+#include <pthread.h>
+
 static OFTEN_DATA _Atomic bool started;
 static OFTEN_DATA _Atomic bool inert;
 static OFTEN_DATA bool configured;

@@ -34,7 +34,7 @@ static uint32_t slots_allowed(void)
 {
     struct rlimit limit;
 
-    if (getrlimit(RLIMIT_FSIZE, &limit) != 0 || limit.rlim_cur < sizeof(struct record_file))
+    if (sys_getrlimit(RLIMIT_FSIZE, &limit) != 0 || limit.rlim_cur < sizeof(struct record_file))
         return 0;
     return (uint32_t)min_size((limit.rlim_cur - sizeof(struct record_file)) / sizeof(struct record),
                               MOST_SLOTS);
@@ -43,7 +43,7 @@ static uint32_t slots_allowed(void)
 static void unmap_file(void)
 {
     if (records.file)
-        munmap(records.file, file_size());
+        sys_munmap(records.file, file_size());
     records.file = NULL;
     records.first_free = records.used = 0;
 }
@@ -55,15 +55,15 @@ static void open_file(void)
     records.slots = slots_allowed();
     if (records.slots == 0)
         return;
-    records.fd = own_fd_adopt(memfd_create(RECORD_FILE_NAME, MFD_CLOEXEC | MFD_ALLOW_SEALING));
-    if (records.fd >= 0 && ftruncate(records.fd, (off_t)file_size()) == 0 &&
-        REAL(fcntl)(records.fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW) == 0)
+    records.fd = own_fd_adopt(sys_memfd_create(RECORD_FILE_NAME, MFD_CLOEXEC | MFD_ALLOW_SEALING));
+    if (records.fd >= 0 && sys_ftruncate(records.fd, (off_t)file_size()) == 0 &&
+        sys_fcntl(records.fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW) == 0)
         records.file = sys_map_sparse(file_size(), MAP_SHARED, records.fd);
     if (!records.file) {
         own_fd_close(records.fd);
         return;
     }
-    madvise(records.file, file_size(), MADV_DONTDUMP);
+    sys_madvise(records.file, file_size(), MADV_DONTDUMP);
     records.visible = true;
     records.file->version = RECORD_VERSION;
     records.file->pid = self_pid();

@@ -53,7 +53,7 @@ static struct share_block *make_block(struct allotment *allotment)
         pool_give(&blocks, block);
         return NULL;
     }
-    madvise(block->memory, block->size, MADV_DONTDUMP);
+    sys_madvise(block->memory, block->size, MADV_DONTDUMP);
     return block;
 }
 
@@ -135,10 +135,10 @@ void share_after_fork(void)
 
 static bool has_exited(pid_t pid)
 {
-    const int process = (int)REAL(syscall)(SYS_pidfd_open, pid, 0);
+    const int process = (int)sys_call(SYS_pidfd_open, pid, 0);
 
     if (process < 0)
-        return kill(pid, 0) != 0 && errno == ESRCH;
+        return sys_kill(pid, 0) != 0 && errno == ESRCH;
 
     const bool exited = sys_events_now(process, POLLIN) & POLLIN;
 
@@ -334,7 +334,7 @@ void share_forget(struct conn *conn)
     conn->share = NULL;
     conn->share_block = NULL;
     if (block && --block->users == 0) {
-        munmap(block->memory, block->size);
+        sys_munmap(block->memory, block->size);
         pool_give(&blocks, block);
     }
 }

@@ -3,11 +3,12 @@
 #include "base/clock.h"
 #include "base/own_fd.h"
 #include "base/pool.h"
+#include "base/real.h"
 #include "base/signals.h"
 #include "base/sys.h"
 
 #include <errno.h>
-#include <sys/eventfd.h>
+#include <pthread.h>
 
 #define NAP (5 * MILLISECOND)
 
@@ -32,7 +33,7 @@ static struct bell *make_bell(void)
 
     if (!bell)
         return NULL;
-    *bell = (struct bell){.fd = own_fd_adopt(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK))};
+    *bell = (struct bell){.fd = own_fd_adopt(sys_eventfd())};
     if (bell->fd >= 0)
         return bell;
     pool_give(&pool, bell);
@@ -125,7 +126,7 @@ static int poll_until(const struct sleep *sleep)
         left = clock_left(deadline);
 
     const int count =
-        REAL(ppoll)(sleep->fds, sleep->count, deadline == NEVER ? NULL : &left, sleep->mask);
+        libc.ppoll(sleep->fds, sleep->count, deadline == NEVER ? NULL : &left, sleep->mask);
 
     return count < 0 ? -errno : count;
 }

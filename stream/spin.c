@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/compiler.h"
+#include "base/sys.h"
 #include "config/config.h"
 #include "link/worker.h"
 
@@ -102,7 +103,7 @@ static bool yield_turn(struct spin *spin, uint64_t deadline)
 
     if (before < yields_banned_until || before >= deadline)
         return false;
-    sched_yield();
+    sys_sched_yield();
 
     const uint64_t now = clock_now();
 
@@ -129,7 +130,7 @@ static void make_way(struct spin *spin)
 {
     const uint64_t before = clock_now();
 
-    sched_yield();
+    sys_sched_yield();
     spin->turns = 1;
     spin->was_absent = clock_now() - before > SLOW_YIELD;
 }

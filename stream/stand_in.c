@@ -19,7 +19,7 @@ static bool await_bytes(int fd, uint64_t deadline)
     struct pollfd entry = {.fd = fd, .events = POLLIN};
     struct timespec left = clock_left(deadline);
 
-    REAL(syscall)(SYS_ppoll, &entry, 1, &left, NULL, 0);
+    sys_call(SYS_ppoll, &entry, 1, &left, NULL, 0);
     return clock_now() < deadline;
 }
 
@@ -69,10 +69,10 @@ static void replace_descriptors(struct conn *conn, int stand_in)
 {
     const int home = conn->fd;
 
-    REAL(fcntl)(stand_in, F_SETFL, REAL(fcntl)(home, F_GETFL));
+    sys_fcntl(stand_in, F_SETFL, sys_fcntl(home, F_GETFL, 0));
     conn_move(conn, -1);
     for (int fd = fd_map_find(&table, 0, conn); fd >= 0; fd = fd_map_find(&table, fd + 1, conn))
-        REAL(dup3)(stand_in, fd, REAL(fcntl)(fd, F_GETFD) & FD_CLOEXEC ? O_CLOEXEC : 0);
+        sys_dup3(stand_in, fd, sys_fcntl(fd, F_GETFD, 0) & FD_CLOEXEC ? O_CLOEXEC : 0);
     conn->fd = home;
 }
 
@@ -80,7 +80,7 @@ bool stand_in_install(struct conn *conn)
 {
     int pair[2];
 
-    if (REAL(socketpair)(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) != 0)
+    if (sys_socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) != 0)
         return false;
 
     records_locate(conn);

@@ -47,7 +47,7 @@ bool tend_watch_socket(struct conn *conn)
 void tend_clear(struct conn *conn)
 {
     if (conn->spill_area)
-        munmap(conn->spill_area, conn->spill_size);
+        sys_munmap(conn->spill_area, conn->spill_size);
     conn->spill_area = NULL;
     conn->rx = (struct rx){
         .tcp_end = NOWHERE, .plain_from = NOWHERE, .proof_at = NOWHERE, .shut = conn->rx.shut};
@@ -207,7 +207,7 @@ static void linger(struct conn *conn)
     if (conn->link || !tx_is_flushed(&conn->tx))
         return;
     if (!conn->tx.shut_done)
-        REAL(shutdown)(conn->fd, SHUT_WR);
+        sys_shutdown(conn->fd, SHUT_WR);
     conn->tx.shut_done = true;
     conn->lingering = kernel_unacknowledged(conn->fd) > 0 && !kernel_is_dead(conn->fd);
 }

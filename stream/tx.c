@@ -2,7 +2,7 @@
 
 #include "base/clock.h"
 #include "base/random.h"
-#include "base/real.h"
+#include "base/sys.h"
 #include "stream/engine.h"
 #include "stream/kernel.h"
 #include "stream/notes.h"
@@ -262,7 +262,7 @@ void tx_advance(struct conn *conn)
         advance_on_link(conn);
     tx_update_guard(conn);
     if (tx->shut && !tx->shut_done && may_send_fin(conn)) {
-        REAL(shutdown)(conn->fd, SHUT_WR);
+        sys_shutdown(conn->fd, SHUT_WR);
         tx->shut_done = true;
         conn_wake(conn);
     }

@@ -1,4 +1,5 @@
 /* epoll_ctl(), with the kernel's answers. */
+#include "base/real.h"
 #include "base/sys.h"
 #include "stream/engine.h"
 #include "stream/escape.h"
@@ -131,9 +132,9 @@ static void nest(struct epoll_set *outer, struct epoll_set *inner)
 static bool is_epoll_set(int fd)
 {
     const int saved_errno = errno;
-    const int probe = REAL(epoll_create1)(EPOLL_CLOEXEC);
+    const int probe = sys_epoll_create1(EPOLL_CLOEXEC);
     const bool is_set =
-        probe < 0 || (REAL(epoll_ctl)(fd, EPOLL_CTL_DEL, probe, NULL) != 0 && errno == ENOENT);
+        probe < 0 || (sys_epoll_ctl(fd, EPOLL_CTL_DEL, probe, NULL) != 0 && errno == ENOENT);
 
     if (probe >= 0)
         sys_close(probe);

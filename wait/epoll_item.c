@@ -26,7 +26,7 @@ int epoll_item_tell_kernel(struct epoll_item *item, int operation)
     /* The kernel knows an item by its number, and one that was closed cannot be named again. */
     const int fd = item->fd_closed ? item->conn->fd : item->fd;
 
-    return REAL(epoll_ctl)(item->set->fd, operation, fd, &item->event);
+    return sys_epoll_ctl(item->set->fd, operation, fd, &item->event);
 }
 
 int epoll_item_assert(struct epoll_item *item, int operation)
@@ -49,7 +49,7 @@ static bool add_doorbell(struct epoll_item *item)
 
     if (doorbell < 0 || item->doorbell >= 0)
         return true;
-    if (REAL(epoll_ctl)(item->set->inner, EPOLL_CTL_ADD, doorbell, &event) != 0)
+    if (sys_epoll_ctl(item->set->inner, EPOLL_CTL_ADD, doorbell, &event) != 0)
         return errno == EEXIST;
     item->doorbell = doorbell;
     return true;
@@ -58,7 +58,7 @@ static bool add_doorbell(struct epoll_item *item)
 static void remove_doorbell(struct epoll_item *item)
 {
     if (item->doorbell >= 0)
-        REAL(epoll_ctl)(item->set->inner, EPOLL_CTL_DEL, item->doorbell, NULL);
+        sys_epoll_ctl(item->set->inner, EPOLL_CTL_DEL, item->doorbell, NULL);
     item->doorbell = -1;
 }
 

@@ -8,8 +8,6 @@
 #include "stream/table.h"
 #include "wait/epoll_item.h"
 
-#include <sys/eventfd.h>
-
 OFTEN_DATA struct fd_map epoll_sets;
 
 static struct pool pool = POOL_OF(struct epoll_set);
@@ -26,12 +24,12 @@ bool epoll_set_add_managed(struct epoll_set *set)
     struct epoll_event tag = {.events = EPOLLIN, .data.u64 = EPOLL_TAG};
 
     if (set->managed == 0) {
-        set->inner = own_fd_adopt(REAL(epoll_create1)(EPOLL_CLOEXEC));
-        set->bell = own_fd_adopt(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
+        set->inner = own_fd_adopt(sys_epoll_create1(EPOLL_CLOEXEC));
+        set->bell = own_fd_adopt(sys_eventfd());
         set->rung = false;
-        if (REAL(epoll_ctl)(set->inner, EPOLL_CTL_ADD, set->bell, &bell) != 0 ||
+        if (sys_epoll_ctl(set->inner, EPOLL_CTL_ADD, set->bell, &bell) != 0 ||
             (set->descriptors > 0 &&
-             REAL(epoll_ctl)(set->fd, EPOLL_CTL_ADD, set->inner, &tag) != 0)) {
+             sys_epoll_ctl(set->fd, EPOLL_CTL_ADD, set->inner, &tag) != 0)) {
             close_inner(set);
             return false;
         }
@@ -44,7 +42,7 @@ void epoll_set_remove_managed(struct epoll_set *set)
 {
     if (--set->managed > 0)
         return;
-    REAL(epoll_ctl)(set->fd, EPOLL_CTL_DEL, set->inner, NULL);
+    sys_epoll_ctl(set->fd, EPOLL_CTL_DEL, set->inner, NULL);
     close_inner(set);
 }
 

@@ -3,6 +3,8 @@
 #include "base/scratch.h"
 #include "base/sys.h"
 
+#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 static void read_description(int set_fd, char text[SCRATCH_SIZE])

@@ -13,6 +13,8 @@
 #include "wait/epoll_scan.h"
 #include "wait/outcome.h"
 
+#include <pthread.h>
+
 #define FEW 8
 #define TURNS_PER_KERNEL_LOOK 32
 

@@ -1,6 +1,6 @@
 #include "base/compiler.h"
 #include "base/own_fd.h"
-#include "base/real.h"
+#include "base/sys.h"
 #include "stream/descriptors.h"
 #include "wait/poll.h"
 #include "wait/query.h"
@@ -39,7 +39,7 @@ static int next_named(const struct select_sets *sets, int fd)
 static bool program_has_high_descriptors(void)
 {
     const int saved_errno = errno;
-    const bool has_first = !own_fd_is(FD_SETSIZE) && REAL(fcntl)(FD_SETSIZE, F_GETFD) >= 0;
+    const bool has_first = !own_fd_is(FD_SETSIZE) && sys_fcntl(FD_SETSIZE, F_GETFD, 0) >= 0;
 
     errno = saved_errno;
     return has_first || stream_highest_seen() >= FD_SETSIZE;

@@ -5,19 +5,25 @@
 #include "tests/unit/unit.h"
 
 #include <pthread.h>
-#include <sched.h>
+#include <sys/syscall.h>
 
 #define WAITS 100
 
 static unsigned yields;
 
 /* As if another thread had had the core for a while. */
-int sched_yield(void)
+static long slow_yield(long number, ...)
 {
+    CU_ASSERT_EQUAL(number, SYS_sched_yield);
     for (const uint64_t until = clock_now() + MILLISECOND; clock_now() < until;)
         continue;
     yields++;
     return 0;
+}
+
+__attribute__((constructor)) static void take_system_calls(void)
+{
+    libc.syscall = slow_yield;
 }
 
 /* A wait whose answer comes after `turns`. Returns the yields that it made. */
