@@ -69,7 +69,7 @@ static void finish(struct caller *caller, struct link *link, enum reason reason)
     struct meeting_request *const request = caller->request;
 
     abandon(caller);
-    request->finish(request, link, reason);
+    request->finish(request, link, rendezvous_outcome(request, reason));
 }
 
 /* Ends the try that is under way, and with any reason but REASON_NO_PEER the meeting too. */
@@ -104,7 +104,8 @@ static void call(struct caller *caller)
     enum reason reason = REASON_NONE;
 
     if (!caller->session)
-        caller->session = session_create(&caller->cm, true, &reason);
+        caller->session = session_create(
+            &caller->cm, caller->request->refusal ? PURPOSE_REFUSE : PURPOSE_CALL, &reason);
     if (!caller->session) {
         end_try(caller, reason);
         return;
@@ -131,6 +132,8 @@ static enum reason join(struct caller *caller, const struct cm_event *event)
     enum reason reason = greeting_read(event, &theirs);
     const size_t depth = min_size(caller->offer.read_depth, event->read_depth);
 
+    if (caller->request->refusal != REASON_NONE)
+        return caller->request->refusal;
     if (reason != REASON_NONE)
         return reason;
     if (!greeting_matches(&theirs, caller->cm.id, caller->request))

@@ -23,10 +23,12 @@ struct greeting greeting_refusal(enum reason reason)
 
 struct greeting greeting_of(const struct session *session, const struct meeting_request *request)
 {
-    struct greeting greeting = greeting_refusal(REASON_NONE);
+    struct greeting greeting = greeting_refusal(request->refusal);
 
     greeting.own_port = htobe16(endpoint_port(&request->local));
     greeting.peer_port = htobe16(endpoint_port(&request->peer));
+    if (request->refusal != REASON_NONE)
+        return greeting;
     greeting.queue_pair = htobe32(session->pair.qp->qp_num);
     greeting.window = htobe32((uint32_t)session->outbox.size);
     greeting.buffer_size = htobe32((uint32_t)session->inbox.buffer_size);
@@ -49,6 +51,7 @@ enum reason greeting_read(const struct cm_event *event, struct greeting *greetin
     case REASON_RESOURCES:
     case REASON_VERSION:
     case REASON_PROTOCOL:
+    case REASON_ENCRYPTED:
         return greeting->refusal;
     default:
         return REASON_NO_PEER;

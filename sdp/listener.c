@@ -53,7 +53,7 @@ static void finish(struct listener *listener, struct link *link, enum reason rea
     struct meeting_request *const request = listener->request;
 
     close_listener(listener);
-    request->finish(request, link, reason);
+    request->finish(request, link, rendezvous_outcome(request, reason));
 }
 
 static struct listener *owner_of(const struct session *session)
@@ -94,7 +94,7 @@ static void accept_call(struct listener *listener, const struct cm_event *event,
 {
     const struct cm_id call = {.id = event->request};
     enum reason reason;
-    struct session *const session = session_create(&call, false, &reason);
+    struct session *const session = session_create(&call, PURPOSE_ANSWER, &reason);
 
     if (!session) {
         refuse(call.id, reason);
@@ -133,11 +133,17 @@ static void take_call(struct listener *host, const struct cm_event *event)
 {
     struct greeting greeting;
     const enum reason reason = greeting_read(event, &greeting);
-    struct listener *const callee =
-        reason == REASON_NONE ? find_callee(&greeting, event->request) : NULL;
+    const bool legible = reason == REASON_NONE || reason == REASON_ENCRYPTED;
+    struct listener *const callee = legible ? find_callee(&greeting, event->request) : NULL;
+    const enum reason refusal = callee && !reason ? callee->request->refusal : reason;
     union endpoint local;
     union endpoint peer;
 
+    if (callee && refusal != REASON_NONE) {
+        refuse(event->request, refusal);
+        finish(callee, NULL, refusal);
+        return;
+    }
     if (callee) {
         accept_call(callee, event, &greeting);
         return;
@@ -146,7 +152,7 @@ static void take_call(struct listener *host, const struct cm_event *event)
     cm_addresses(event->request, &local, &peer);
     if (reason == REASON_VERSION && endpoint_same_address(&peer, &host->request->peer))
         host->excuse = REASON_VERSION;
-    refuse(event->request, reason == REASON_NONE ? REASON_NO_PEER : reason);
+    refuse(event->request, legible ? REASON_NO_PEER : reason);
 }
 
 static void handle_port(struct cm_id *cm, const struct cm_event *event)

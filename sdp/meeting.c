@@ -2,12 +2,17 @@
 #include "sdp/rendezvous.h"
 #include "sdp/sdp.h"
 
-static enum reason start(struct meeting_request *request)
+static enum reason begin(struct meeting_request *request)
 {
     /* rdma_cm takes a loopback address for the wildcard, and would listen to the whole fabric. */
     if (endpoint_is_loopback(&request->local) || endpoint_is_loopback(&request->peer))
         return REASON_NO_DEVICE;
     return request->listens ? listener_start(request) : caller_start(request);
+}
+
+static enum reason start(struct meeting_request *request)
+{
+    return rendezvous_outcome(request, begin(request));
 }
 
 static void cancel(struct meeting_request *request)

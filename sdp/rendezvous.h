@@ -29,6 +29,13 @@ static inline uint64_t rendezvous_next_try(uint64_t began, uint64_t now)
     return now + (wait > MILLISECOND ? wait : MILLISECOND);
 }
 
+/* What a meeting that has made no link ends with. */
+static inline enum reason rendezvous_outcome(const struct meeting_request *request,
+                                             enum reason reason)
+{
+    return reason != REASON_NONE && request->refusal != REASON_NONE ? request->refusal : reason;
+}
+
 /* Why an id could not be bound to the TCP connection's own address. */
 static inline enum reason rendezvous_bind_reason(int error)
 {

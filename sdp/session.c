@@ -196,7 +196,7 @@ static enum reason explain_lack_of_queues(struct session *session)
     return reason == REASON_NONE ? REASON_RESOURCES : reason;
 }
 
-struct session *session_create(const struct cm_id *cm, bool calls, enum reason *reason)
+struct session *session_create(const struct cm_id *cm, enum purpose purpose, enum reason *reason)
 {
     struct session *const session = calloc(1, sizeof *session);
 
@@ -204,16 +204,18 @@ struct session *session_create(const struct cm_id *cm, bool calls, enum reason *
         *reason = REASON_RESOURCES;
         return NULL;
     }
-    session->calls = calls;
+    session->calls = purpose != PURPOSE_ANSWER;
     session->pair.user.broke = pair_broke;
     session->pair.user.heard_early = pair_heard_early;
     *reason = pair_open(&session->pair, cm, INBOX_BUFFERS);
+    if (*reason == REASON_NONE && purpose == PURPOSE_REFUSE)
+        return session;
     if (*reason == REASON_NONE)
         *reason = allocate(session);
     else if (*reason == REASON_RESOURCES && session->pair.pd)
         *reason = explain_lack_of_queues(session);
     if (*reason == REASON_NONE)
-        *reason = calls ? try_pinning(session) : session_pin(session);
+        *reason = session->calls ? try_pinning(session) : session_pin(session);
     if (*reason == REASON_NONE)
         return session;
     session_destroy(session);

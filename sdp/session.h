@@ -166,11 +166,14 @@ static inline bool session_is_delivered(const struct session *session)
 
 /* session.c: life and death. */
 
-/*
- * Makes a session on the device of `cm`, or says why it cannot. Most calls go to peers without
- * Shunt, so a caller only checks that it could pin its buffers, and pins them once it is accepted.
- */
-struct session *session_create(const struct cm_id *cm, bool calls, enum reason *reason);
+enum purpose {
+    PURPOSE_ANSWER,
+    PURPOSE_CALL,   /* most calls go to peers without Shunt, so it only checks that it could pin */
+    PURPOSE_REFUSE, /* a call that only bears a refusal: iWARP makes none without a queue pair */
+};
+
+/* Makes a session on the device of `cm`, or says why it cannot. */
+struct session *session_create(const struct cm_id *cm, enum purpose purpose, enum reason *reason);
 
 /* Pins the buffers and posts the receives. */
 enum reason session_pin(struct session *session);

@@ -80,7 +80,7 @@ struct WIRE wire_note {
 };
 
 #define GREETING_MAGIC UINT32_C(0x53686e74) /* "Shnt" */
-#define GREETING_VERSION 1
+#define GREETING_VERSION 2
 
 /* rdma_cm's private data, in a request, a reply and a refusal. Every version starts as this does.
  */

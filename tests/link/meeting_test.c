@@ -78,6 +78,44 @@ static void loopback_is_never_listened_on(void)
     end_start(&a);
     CU_ASSERT_EQUAL(end_await_meeting(&a), REASON_NO_DEVICE);
     end_close(&a);
+
+    a = (struct end){.request = a.request};
+    a.request.refusal = REASON_ENCRYPTED;
+    end_start(&a);
+    CU_ASSERT_EQUAL(end_await_meeting(&a), REASON_ENCRYPTED);
+    end_close(&a);
+}
+
+static void either_end_can_refuse(void)
+{
+    for (int refusers = 1; refusers <= 3; refusers++) {
+        ends_describe(&a, &b);
+        a.request.refusal = refusers & 1 ? REASON_ENCRYPTED : REASON_NONE;
+        b.request.refusal = refusers & 2 ? REASON_ENCRYPTED : REASON_NONE;
+        end_start(&a);
+        end_start(&b);
+        CU_ASSERT_EQUAL(end_await_meeting(&a), REASON_ENCRYPTED);
+        CU_ASSERT_EQUAL(end_await_meeting(&b), REASON_ENCRYPTED);
+        CU_ASSERT(!a.link && !b.link && clock_now() < a.request.deadline);
+        close_link();
+    }
+}
+
+static void a_refusal_ends_no_other_connections_meeting(void)
+{
+    for (int i = 0; i < 2; i++) {
+        struct end *const refuser = i ? &a : &b;
+
+        ends_describe(&a, &b);
+        a.request.deadline = b.request.deadline = clock_now() + SHORT_WAIT;
+        b.request.local.v4.sin_port = htons(1);
+        refuser->request.refusal = REASON_ENCRYPTED;
+        end_start(&a);
+        end_start(&b);
+        CU_ASSERT_EQUAL(end_await_meeting(refuser), REASON_ENCRYPTED);
+        CU_ASSERT_EQUAL(end_await_meeting(i ? &b : &a), REASON_NO_PEER);
+        close_link();
+    }
 }
 
 static size_t count_descriptors(void)
@@ -116,4 +154,5 @@ static void cancelled_meetings_leave_nothing(void)
 
 UNIT_MAIN(TEST(identities_agree_and_differ), TEST(the_caller_waits_for_a_late_listener),
           TEST(another_connections_caller_is_refused), TEST(two_connections_share_a_port),
-          TEST(loopback_is_never_listened_on), TEST(cancelled_meetings_leave_nothing))
+          TEST(loopback_is_never_listened_on), TEST(either_end_can_refuse),
+          TEST(a_refusal_ends_no_other_connections_meeting), TEST(cancelled_meetings_leave_nothing))

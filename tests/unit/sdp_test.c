@@ -92,7 +92,7 @@ static void judges_greetings(void)
 
     CU_ASSERT_EQUAL(read_greeting_with(CM_DATA_SIZE - 1, 1), REASON_NONE);
     CU_ASSERT_EQUAL(read_greeting_with(0, 0), REASON_NO_PEER);
-    CU_ASSERT_EQUAL(read_greeting_with(offsetof(struct greeting, version), 2), REASON_VERSION);
+    CU_ASSERT_EQUAL(read_greeting_with(offsetof(struct greeting, version), 1), REASON_VERSION);
     CU_ASSERT_EQUAL(read_greeting_with(refusal, REASON_MEMLOCK), REASON_MEMLOCK);
     CU_ASSERT_EQUAL(read_greeting_with(refusal, 200), REASON_NO_PEER);
     CU_ASSERT_EQUAL(read_greeting_with(offsetof(struct greeting, window), 255), REASON_PROTOCOL);
