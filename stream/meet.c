@@ -74,18 +74,20 @@ void meet_failed(struct conn *conn, enum reason reason, bool may_retry)
         meet_never(conn, reason);
 }
 
-/* connect() may have been given a wildcard, and may not have finished. */
+/* connect() may have had a wildcard, been redirected by a later preload, or not finished. */
 static bool confirm_peer(struct conn *conn)
 {
-    conn->connected = kernel_peer_address(conn->fd, &conn->facts.peer);
+    if (!kernel_peer_address(conn->fd, &conn->facts.peer))
+        return false;
     conn->record->peer = conn->facts.peer;
-    return conn->connected;
+    conn->connected = true;
+    return true;
 }
 
 void meet_begin(struct conn *conn)
 {
     if (conn->phase != PHASE_COUNTING || conn->closed || conn->foreign || holds > 0 ||
-        signals_in_handler() || (!conn->connected && !confirm_peer(conn)))
+        signals_in_handler() || !confirm_peer(conn))
         return;
     records_locate(conn);
     if (!share_is_ours(conn) || self_is_borrowed()) {
@@ -176,6 +178,14 @@ static bool is_passing(enum reason reason)
     return reason == REASON_NO_PEER || reason == REASON_RESOURCES;
 }
 
+/* An IPv6 socket with v4-mapped addresses answers at the IPv4 level. */
+static uint32_t path_mtu(const struct conn *conn)
+{
+    return (uint32_t)(conn->facts.peer.any.sa_family == AF_INET
+                          ? kernel_get_int(conn->fd, IPPROTO_IP, IP_MTU)
+                          : kernel_get_int(conn->fd, IPPROTO_IPV6, IPV6_MTU));
+}
+
 static void start(struct conn *conn)
 {
     const bool listens = !conn->facts.accepted;
@@ -194,6 +204,7 @@ static void start(struct conn *conn)
                                              .peer = conn->facts.peer,
                                              .listens = listens,
                                              .deadline = conn->meet_until,
+                                             .path_mtu = path_mtu(conn),
                                              .share_port = share_port,
                                              .finish = finish};
     if (!reason) {
