@@ -24,6 +24,11 @@ static inline uint64_t clock_earlier(uint64_t a, uint64_t b)
     return a < b ? a : b;
 }
 
+static inline uint64_t clock_later(uint64_t a, uint64_t b)
+{
+    return a > b ? a : b;
+}
+
 /* The time that is left until `deadline`; zero if it has passed. */
 static inline struct timespec clock_left(uint64_t deadline)
 {

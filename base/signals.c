@@ -17,6 +17,12 @@ struct installed {
     bool info_added; /* SA_SIGINFO is the trampoline's wish and not the program's */
 };
 
+struct delivery {
+    int number;
+    siginfo_t *info;
+    void *context;
+};
+
 __thread struct signal_state signal_state;
 
 static __thread uintptr_t handler_frame;
@@ -25,6 +31,7 @@ static struct lock installed_lock;
 static __thread bool holds_installed;
 static _Atomic bool intercepting;
 static _Atomic bool withdrawn;
+static escort_function *_Atomic handler_escort;
 
 static uint64_t bit_of(int number)
 {
@@ -82,6 +89,19 @@ static void unblock_on_return(ucontext_t *context, uint64_t signals)
         sigdelset(&context->uc_sigmask, __builtin_ctzll(signals) + 1);
 }
 
+/* The kernel too passes all three arguments to either kind of handler. */
+static void run_handler(void *argument)
+{
+    const struct delivery *delivery = argument;
+
+    installed[delivery->number].handler(delivery->number, delivery->info, delivery->context);
+}
+
+void signals_set_escort(escort_function *escort)
+{
+    handler_escort = escort;
+}
+
 static void trampoline(int number, siginfo_t *info, void *context)
 {
     if (signal_state.depth > 0) {
@@ -92,12 +112,15 @@ static void trampoline(int number, siginfo_t *info, void *context)
         if (waits)
             return;
     }
-    /* The kernel too passes all three arguments to either kind of handler. */
+    struct delivery delivery = {number, info, context};
     const uintptr_t outer = handler_frame;
     const uint64_t blocked = signal_state.blocked;
 
     handler_frame = (uintptr_t)__builtin_frame_address(0);
-    installed[number].handler(number, info, context);
+    if (handler_escort && signal_state.depth == 0)
+        handler_escort(run_handler, &delivery);
+    else
+        run_handler(&delivery);
     handler_frame = outer;
     /* The handler came just before signals_deliver(), and a call that it made has done that job. */
     unblock_on_return(context, blocked & ~signal_state.blocked);

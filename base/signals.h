@@ -56,6 +56,10 @@ void signals_keep_blocked(uint64_t mask);
 /* Until this is called the program's handlers are installed as they are, and never put off. */
 void signals_intercept(void);
 
+/* Has `escort` call each handler, by `run`. A handler that jumps away does not return to it. */
+typedef void escort_function(void (*run)(void *handler), void *handler);
+void signals_set_escort(escort_function *escort);
+
 /* Whether a handler is running, which may have interrupted malloc(). */
 bool signals_in_handler(void);
 

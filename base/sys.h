@@ -7,7 +7,9 @@
 #include "base/compiler.h"
 #include "base/libc.h"
 
+#include <errno.h>
 #include <fcntl.h>
+#include <stdbool.h>
 #include <stdint.h>
 #include <sys/epoll.h>
 #include <sys/ioctl.h>
@@ -89,7 +91,9 @@ SYS_WRAPPER(int, uname, (struct utsname *system), system)
 #ifdef __SANITIZE_THREAD__
 #define sys_mmap mmap
 #define sys_munmap munmap
+#define SYS_MAPS_GROW false
 #else
+#define SYS_MAPS_GROW true
 SYS_WRAPPER(int, munmap, (void *memory, size_t size), memory, size)
 
 static inline void *sys_mmap(void *at, size_t size, int protection, int flags, int fd, off_t offset)
@@ -130,6 +134,19 @@ static inline int sys_open(const char *path, int flags, mode_t mode)
     return (int)sys_call(SYS_openat, AT_FDCWD, path, flags | O_CLOEXEC, mode);
 }
 
+/* Whether the word that holds `byte` can be read. The call copies it before it finds its fault. */
+static inline bool sys_can_read(const void *byte)
+{
+    const int saved_errno = errno;
+    const uintptr_t word = (uintptr_t)byte & -sizeof(uint64_t);
+    const bool can = word != 0 &&
+                     sys_call(SYS_rt_sigprocmask, -1, word, NULL, sizeof(uint64_t)) != 0 &&
+                     errno == EINVAL;
+
+    errno = saved_errno;
+    return can;
+}
+
 /* poll() that does not wait. `mask` may be NULL. */
 static inline int sys_poll_now(struct pollfd *fds, size_t count, const sigset_t *mask)
 {
@@ -164,19 +181,27 @@ static inline void sys_eventfd_clear(int fd)
     sys_read(fd, &count, sizeof count);
 }
 
-/* Zeroed memory that costs nothing until it is touched, or NULL. */
+/*
+ * Zeroed memory that costs nothing until it is touched, or NULL. Under mlockall(MCL_FUTURE) a new
+ * mapping counts against the limit and is filled at once, so it starts small and is unlocked first.
+ */
 static inline void *sys_map_sparse(size_t size, int flags, int fd)
 {
-    void *memory = sys_mmap(NULL, size, PROT_NONE, flags, fd, 0);
+    const size_t first = SYS_MAPS_GROW && (fd >= 0 || !(flags & MAP_SHARED)) ? 1 : size;
+    void *memory = sys_mmap(NULL, first, PROT_NONE, flags, fd, 0);
 
     if (memory == MAP_FAILED)
         return NULL;
-    /* Under mlockall(MCL_FUTURE) every page would be made and pinned at once. */
-    sys_munlock(memory, size);
-    if (sys_mprotect(memory, size, PROT_READ | PROT_WRITE) == 0)
-        return memory;
-    sys_munmap(memory, size);
-    return NULL;
+    sys_munlock(memory, first);
+
+    const long grown = sys_mprotect(memory, first, PROT_READ | PROT_WRITE) == 0
+                           ? sys_call(SYS_mremap, memory, first, size, (long)MREMAP_MAYMOVE)
+                           : -1;
+
+    if (grown == -1)
+        sys_munmap(memory, first);
+    /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
+    return grown == -1 ? NULL : (void *)grown;
 }
 
 static inline void *sys_map(size_t size, int sharing)

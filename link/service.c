@@ -41,6 +41,8 @@ static __thread unsigned pauses;
 /* Inside `turn`, which a fork holds across the program's own fork handlers. */
 static struct lock in_task;
 
+static void (*_Atomic stop_notice)(void);
+
 static void ring_if_asleep_past(uint64_t when)
 {
     if (service.sleeps_until > when) {
@@ -96,11 +98,29 @@ static int wait_for_events(struct epoll_event events[EVENTS_AT_ONCE], uint64_t d
     return wait_ms(events, (int)min_size((nanoseconds + MILLISECOND - 1) / MILLISECOND, 1000000));
 }
 
+void service_after_stop(void (*notice)(void))
+{
+    stop_notice = notice;
+}
+
+/* With every signal blocked, only a stop interrupts the wait. */
+static void announce_stop(void)
+{
+    service_pause();
+    if (stop_notice)
+        stop_notice();
+    service_resume();
+}
+
 /* Returns how many tasks are ready. */
 static size_t gather(uint64_t deadline)
 {
     struct epoll_event events[EVENTS_AT_ONCE];
     const int count = wait_for_events(events, deadline);
+
+    if (count < 0 && errno == EINTR)
+        announce_stop();
+
     const uint64_t now = clock_now();
 
     lock_take(&service.lock);

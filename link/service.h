@@ -21,6 +21,12 @@ struct task {
     bool enrolled;
 };
 
+/* At load, before the program has pinned any thread. */
+void service_prepare(void);
+
+/* Has `notice` run, as a task does, whenever the process seems to have been stopped. */
+void service_after_stop(void (*notice)(void));
+
 /* From any thread. False if the thread cannot be started. */
 bool service_enrol(struct task *task, void (*run)(struct task *task));
 

@@ -7,6 +7,7 @@
 #include "link/service.h"
 
 #include <limits.h>
+#include <link.h>
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
@@ -22,6 +23,8 @@ struct errand {
 static struct pool errands = POOL_OF(struct errand);
 static _Atomic uint32_t running;
 static __thread bool is_ours;
+static size_t stack_size = (size_t)512 * 1024; /* mlockall() makes all of it resident */
+static cpu_set_t first_cores;
 
 /* The threads that ended last. Each stays in the process for a moment after its last step. */
 static _Atomic pid_t departed[16];
@@ -46,18 +49,55 @@ static void *run_errand(void *argument)
     return NULL;
 }
 
+static int add_tls_size(struct dl_phdr_info *object, size_t unused, void *size)
+{
+    (void)unused;
+    for (size_t i = 0; i < object->dlpi_phnum; i++)
+        if (object->dlpi_phdr[i].p_type == PT_TLS)
+            *(size_t *)size += object->dlpi_phdr[i].p_memsz;
+    return 0;
+}
+
+void service_prepare(void)
+{
+    /* glibc takes thread-local storage out of a thread's stack. */
+    dl_iterate_phdr(add_tls_size, &stack_size);
+    sys_call(SYS_sched_getaffinity, 0, sizeof first_cores, &first_cores);
+}
+
+/* The thread that asks may be pinned and real-time, and never let one like itself run. */
+static bool create_thread(struct errand *errand, bool is_apart)
+{
+    pthread_attr_t attributes;
+    pthread_t thread;
+
+    pthread_attr_init(&attributes);
+    pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
+    if (is_apart) {
+        pthread_attr_setstacksize(&attributes, stack_size);
+        pthread_attr_setaffinity_np(&attributes, sizeof first_cores, &first_cores);
+        pthread_attr_setinheritsched(&attributes, PTHREAD_EXPLICIT_SCHED);
+        pthread_attr_setschedpolicy(&attributes, SCHED_OTHER);
+    }
+
+    const bool created = pthread_create(&thread, &attributes, run_errand, errand) == 0;
+
+    pthread_attr_destroy(&attributes);
+    return created;
+}
+
 static bool start_thread(struct errand *errand)
 {
     sigset_t all;
     sigset_t old_mask;
-    pthread_t thread;
 
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &old_mask);
-    const bool started = pthread_create(&thread, NULL, run_errand, errand) == 0;
+
+    /* The process may have lost those cores, or the right to that policy. */
+    const bool started = create_thread(errand, true) || create_thread(errand, false);
+
     pthread_sigmask(SIG_SETMASK, &old_mask, NULL);
-    if (started)
-        pthread_detach(thread);
     return started;
 }
 

@@ -9,13 +9,20 @@
 #include "stream/records.h"
 #include "stream/table.h"
 #include "wait/epoll_set.h"
+#include "wait/uring.h"
 
 #include <limits.h>
+
+bool preload_tracks_any(void)
+{
+    return stream_end() > 0 || fd_map_end(&epoll_sets) > 0 || fd_map_end(&urings) > 0;
+}
 
 void preload_forget(int fd)
 {
     stream_forget(fd);
     epoll_forget(fd);
+    uring_forget_range((unsigned)fd, (unsigned)fd);
 }
 
 /* As far as the program can know, the library's descriptors are not open. */
@@ -45,6 +52,7 @@ EXPORT int close_range(unsigned first, unsigned last, int flags)
          fd = stream_next(fd + 1))
         stream_forget(fd);
     epoll_forget_range(first, last);
+    uring_forget_range(first, last);
 
     for (int own;
          (own = own_fd_next((int)first)) >= 0 && (unsigned)own <= last && is_guarded(own);) {
@@ -95,7 +103,8 @@ static void clear_target(int fd, int target)
         stream_vacate();
         own_fd_unguard(target);
     }
-    if ((stream_tracks(target) || epoll_set_of(target)) && is_open(fd))
+    if ((stream_tracks(target) || epoll_set_of(target) || fd_map_get(&urings, target)) &&
+        is_open(fd))
         preload_forget(target);
     /* Before the copy exists, since stdio in another thread may use it at once. */
     if (target >= 0 && target <= STDERR_FILENO)

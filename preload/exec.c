@@ -90,21 +90,23 @@ EXPORT FILE *popen(const char *command, const char *mode)
     return REAL(popen)(command, mode);
 }
 
-EXPORT int posix_spawn(pid_t *child, const char *path, const posix_spawn_file_actions_t *actions,
-                       const posix_spawnattr_t *attributes, char *const arguments[],
-                       char *const environment[])
-{
-    stream_escape_inheritable();
-    return REAL(posix_spawn)(child, path, actions, attributes, arguments, environment);
-}
+/* These return their error. A call that this libc lacks gives -1, as any other missing one does. */
+#define SPAWN(name)                                                                             \
+    EXPORT int name(pid_t *child, const char *file, const posix_spawn_file_actions_t *actions,  \
+                    const posix_spawnattr_t *attributes, char *const arguments[],               \
+                    char *const environment[])                                                  \
+    {                                                                                           \
+        stream_escape_inheritable();                                                            \
+                                                                                                \
+        const int error = REAL(name)(child, file, actions, attributes, arguments, environment); \
+                                                                                                \
+        return error < 0 ? errno : error;                                                       \
+    }
 
-EXPORT int posix_spawnp(pid_t *child, const char *file, const posix_spawn_file_actions_t *actions,
-                        const posix_spawnattr_t *attributes, char *const arguments[],
-                        char *const environment[])
-{
-    stream_escape_inheritable();
-    return REAL(posix_spawnp)(child, file, actions, attributes, arguments, environment);
-}
+SPAWN(posix_spawn)
+SPAWN(posix_spawnp)
+SPAWN(pidfd_spawn)
+SPAWN(pidfd_spawnp)
 
 EXPORT int posix_spawn_file_actions_adddup2(posix_spawn_file_actions_t *actions, int fd, int target)
 {

@@ -43,5 +43,8 @@ static inline bool made_room(int errno_before)
         result_ < 0 && made_room(errno_before_) ? (call) : result_; \
     })
 
+/* Whether the library has ever followed a descriptor. */
+bool preload_tracks_any(void);
+
 /* Before `fd` is closed. */
 void preload_forget(int fd);

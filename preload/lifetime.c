@@ -9,6 +9,7 @@
 #include "stream/escape.h"
 #include "stream/fork.h"
 #include "wait/epoll_set.h"
+#include "wait/uring.h"
 
 #include <dlfcn.h>
 #include <paths.h>
@@ -17,8 +18,7 @@ static __thread bool fork_is_prepared;
 
 static bool fork_needs_care(void)
 {
-    return !stream_is_inert() && (stream_end() > 0 || fd_map_end(&epoll_sets) > 0) &&
-           !self_is_borrowed();
+    return !stream_is_inert() && preload_tracks_any() && !self_is_borrowed();
 }
 
 static void prepare_fork(void)
@@ -53,6 +53,7 @@ static void resume_child(void)
     signals_after_fork();
     if (!fork_is_prepared)
         return;
+    uring_after_fork();
     stream_in_child(epoll_after_fork);
     service_resume();
     stream_leave(saved_errno);
@@ -117,6 +118,7 @@ __attribute__((constructor)) static void start(void)
     (void)REAL(close);
     self_adopt();
     log_remember_outputs();
+    service_prepare();
     if (stream_end() == 0)
         config_capture();
     register_handlers();
@@ -167,50 +169,6 @@ EXPORT pid_t _Fork(void)
 {
     return fork_with(fork_without_handlers);
 }
-
-/*
- * A vfork() child has its own descriptors but the parent's tables, so it could neither follow its
- * dup2() calls nor hand a socket back before exec. While that may matter, vfork() is fork().
- */
-#if defined(__x86_64__) || defined(__aarch64__)
-/* Not static: the link may compile it apart from the assembly that calls it by name. */
-real_function choose_vfork(void);
-
-__attribute__((used)) real_function choose_vfork(void)
-{
-    if (stream_is_active())
-        return (real_function)fork;
-    self_lend();
-    return real_find(REAL_vfork);
-}
-
-/* The child would wreck the frame of a C function that called vfork() and returned. */
-__asm__(".pushsection .text\n"
-        ".globl vfork\n"
-        ".type vfork, %function\n"
-        "vfork:\n"
-#if defined(__x86_64__)
-        "    endbr64\n"
-        "    push %rax\n"
-        "    call choose_vfork\n"
-        "    pop %rcx\n"
-        "    jmp *%rax\n"
-#else
-        "    hint 34\n"
-        "    stp x29, x30, [sp, #-16]!\n"
-        "    bl choose_vfork\n"
-        "    ldp x29, x30, [sp], #16\n"
-        "    mov x16, x0\n"
-        "    br x16\n"
-#endif
-        ".size vfork, . - vfork\n"
-        ".popsection\n");
-#else
-EXPORT pid_t vfork(void)
-{
-    return fork();
-}
-#endif
 
 /* No handler runs in such a child, so it must find nothing but plain TCP. */
 EXPORT int clone(int (*run)(void *), void *stack, int flags, void *argument, ...)

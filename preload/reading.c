@@ -1,4 +1,5 @@
 /* read() and the recv() family. */
+#include "base/clock.h"
 #include "preload/export.h"
 #include "preload/vector.h"
 #include "stream/at_once.h"
@@ -7,7 +8,7 @@
 #include "stream/table.h"
 #include "wait/outcome.h"
 
-#include "base/clock.h"
+#include <netinet/tcp.h>
 
 static struct io receiving(struct cursor bytes, int flags)
 {
@@ -23,7 +24,7 @@ static OFTEN_OUT_OF_LINE ssize_t read_slowly(int fd, void *buffer, size_t length
 {
     struct on_tcp call;
 
-    if (on_tcp_begin(&call, fd, 0, false))
+    if (on_tcp_begin(&call, fd, 0, 0, false))
         return on_tcp_end(&call, REAL(read)(fd, buffer, length), false);
 
     struct io io = {.bytes = buffer_cursor(buffer, length)};
@@ -87,7 +88,7 @@ static OFTEN_OUT_OF_LINE ssize_t receive_any(int fd, void *buffer, size_t length
 {
     struct on_tcp call;
 
-    if (!(flags & ~(MSG_DONTWAIT | MSG_NOSIGNAL)) && on_tcp_begin(&call, fd, 0, false))
+    if (!(flags & ~(MSG_DONTWAIT | MSG_NOSIGNAL)) && on_tcp_begin(&call, fd, 0, flags, false))
         return on_tcp_end(&call, REAL(recvfrom)(fd, buffer, length, flags, address, address_length),
                           false);
     if (!stream_tracks(fd))
@@ -130,6 +131,23 @@ EXPORT ssize_t __recvfrom_chk(int fd, void *buffer, size_t length, size_t room, 
     return recvfrom(fd, buffer, length, flags, address, address_length);
 }
 
+/* Returns the room that it has used. As in the kernel, what does not fit is cut off. */
+static size_t put_queue(struct msghdr *message, int queue)
+{
+    const size_t room = message->msg_control ? message->msg_controllen : 0;
+    const struct cmsghdr header = {.cmsg_len = min_size(room, CMSG_LEN(sizeof queue)),
+                                   .cmsg_level = IPPROTO_TCP,
+                                   .cmsg_type = TCP_CM_INQ};
+
+    if (room < CMSG_LEN(sizeof queue))
+        message->msg_flags |= MSG_CTRUNC;
+    if (room < sizeof header)
+        return 0;
+    memcpy(message->msg_control, &header, sizeof header);
+    memcpy((char *)message->msg_control + sizeof header, &queue, header.cmsg_len - sizeof header);
+    return min_size(room, CMSG_SPACE(sizeof queue));
+}
+
 EXPORT ssize_t recvmsg(int fd, struct msghdr *message, int flags)
 {
     struct cursor bytes;
@@ -140,12 +158,13 @@ EXPORT ssize_t recvmsg(int fd, struct msghdr *message, int flags)
 
     struct io io = receiving(bytes, flags);
 
+    io.has_queue = true;
     if (!stream_receive(fd, &io))
         return stream_received(&io, REAL(recvmsg)(fd, message, flags));
     if (io.result >= 0) {
         message->msg_namelen = message->msg_name ? 0 : message->msg_namelen;
-        message->msg_controllen = 0;
         message->msg_flags = flags & MSG_CMSG_CLOEXEC;
+        message->msg_controllen = io.has_queue ? put_queue(message, io.queue) : 0;
     }
     return io.result;
 }

@@ -3,6 +3,7 @@
 
 #include "preload/export.h"
 #include "wait/epoll_set.h"
+#include "wait/uring.h"
 
 #include <limits.h>
 #include <linux/capability.h>
@@ -67,11 +68,17 @@ EXPORT int setrlimit(__rlimit_resource_t resource, const struct rlimit *limit)
     return prlimit(0, resource, limit, NULL);
 }
 
+_Static_assert(sizeof(struct rlimit64) == sizeof(struct rlimit), "the 64 variants are the same");
+
+EXPORT int prlimit64(pid_t process, enum __rlimit_resource resource, const struct rlimit64 *limit,
+                     struct rlimit64 *old)
+{
+    return prlimit(process, resource, (const struct rlimit *)limit, (struct rlimit *)old);
+}
+
 EXPORT int setrlimit64(__rlimit_resource_t resource, const struct rlimit64 *limit)
 {
-    const struct rlimit same = {limit->rlim_cur, limit->rlim_max};
-
-    return prlimit(0, resource, &same, NULL);
+    return prlimit(0, resource, (const struct rlimit *)limit, NULL);
 }
 
 void sandbox_enter(void)
@@ -80,6 +87,7 @@ void sandbox_enter(void)
         return;
     stream_go_inert();
     epoll_forget_range(0, UINT_MAX);
+    uring_forget_range(0, UINT_MAX);
 }
 
 static bool changes_credentials(int option, unsigned long first)

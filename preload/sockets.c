@@ -1,5 +1,6 @@
 /* The calls that make, connect and control sockets. */
 #include "base/own_fd.h"
+#include "base/sys.h"
 #include "preload/export.h"
 #include "stream/control.h"
 #include "stream/descriptors.h"
@@ -50,7 +51,8 @@ EXPORT OFTEN int socket(int family, int type, int protocol)
 static OFTEN const struct sockaddr *as_inet(int fd, const struct sockaddr *address,
                                             socklen_t length, struct sockaddr_storage *copy)
 {
-    if (!stream_is_sdp(fd) || !address || length < sizeof *address || length > sizeof *copy)
+    if (!stream_is_sdp(fd) || length < sizeof *address || length > sizeof *copy ||
+        !sys_can_read(address) || !sys_can_read((const char *)address + length - 1))
         return address;
     memcpy(copy, address, length);
     copy->ss_family = (sa_family_t)without_sdp(copy->ss_family);
@@ -68,17 +70,16 @@ EXPORT OFTEN int connect(int fd, const struct sockaddr *address, socklen_t lengt
 {
     struct sockaddr_storage copy;
 
-    if (!stream_tracks(fd) || !address || length < sizeof address->sa_family)
-        return REAL(connect)(fd, address, length);
-    if (address->sa_family == AF_UNSPEC) {
+    /* Only then is the address looked at before the kernel has found it readable. */
+    if (stream_has_been_connected(fd) && length >= sizeof address->sa_family &&
+        length <= sizeof copy && sys_can_read(address) && address->sa_family == AF_UNSPEC)
         stream_disconnecting(fd);
-        return REAL(connect)(fd, address, length);
-    }
     address = as_inet(fd, address, length, &copy);
 
     const int result = REAL(connect)(fd, address, length);
 
-    if (result == 0 || errno == EINPROGRESS || errno == EINTR)
+    if (stream_tracks(fd) && (result == 0 || errno == EINPROGRESS || errno == EINTR) &&
+        address->sa_family != AF_UNSPEC)
         stream_connecting(fd, address, length, result == 0);
     return result;
 }

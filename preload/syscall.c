@@ -4,7 +4,7 @@
 #include "preload/export.h"
 #include "preload/sandbox.h"
 #include "stream/descriptors.h"
-#include "wait/epoll_set.h"
+#include "wait/uring.h"
 
 #include <linux/seccomp.h>
 #include <sys/syscall.h>
@@ -148,12 +148,30 @@ static bool installs_filter(const union argument *a)
            (a[0].bits == SECCOMP_SET_MODE_FILTER && a[2].pointer);
 }
 
+static long set_ring_up(const union argument *a)
+{
+    const long fd = in_kernel(SYS_io_uring_setup, a);
+
+    if (fd >= 0)
+        uring_track((int)fd, a[1].pointer);
+    return fd;
+}
+
+static long enter_ring(const void *a)
+{
+    return in_kernel(SYS_io_uring_enter, a);
+}
+
 static long dispatch(long number, const union argument *a)
 {
     switch (number) {
     case SYS_futex:
     case SYS_gettid:
         return in_kernel(number, a);
+    case SYS_io_uring_setup:
+        return set_ring_up(a);
+    case SYS_io_uring_enter:
+        return uring_enter(a[0].fd, a[1].bits, a[3].bits, enter_ring, a);
     case SYS_seccomp:
         if (installs_filter(a))
             sandbox_enter();
@@ -191,8 +209,7 @@ static long dispatch(long number, const union argument *a)
         stream_abandon_all();
         return in_kernel(number, a);
     default:
-        return stream_end() > 0 || fd_map_end(&epoll_sets) > 0 ? on_descriptor(number, a)
-                                                               : in_kernel(number, a);
+        return preload_tracks_any() ? on_descriptor(number, a) : in_kernel(number, a);
     }
 }
 

@@ -1,11 +1,11 @@
-/* write(), the send() family, sendfile() and splice(). */
+/* write() and the send() family. */
 #include "preload/export.h"
 #include "preload/vector.h"
 #include "stream/at_once.h"
 #include "stream/descriptors.h"
 #include "stream/escape.h"
-#include "stream/file_source.h"
 #include "stream/io.h"
+#include "stream/kernel.h"
 #include "stream/on_tcp.h"
 #include "stream/table.h"
 
@@ -13,7 +13,7 @@ static OFTEN_OUT_OF_LINE ssize_t write_slowly(int fd, const void *buffer, size_t
 {
     struct on_tcp call;
 
-    if (on_tcp_begin(&call, fd, length, true))
+    if (on_tcp_begin(&call, fd, length, 0, true))
         return on_tcp_end(&call, REAL(write)(fd, buffer, length), true);
 
     struct io io = {.bytes = buffer_cursor(buffer, length)};
@@ -57,18 +57,25 @@ EXPORT ssize_t pwritev2(int fd, const struct iovec *pieces, int count, off_t off
 
 EXPORT_ALIAS(pwritev64v2, pwritev2);
 
+/* The kernel ignores MSG_ZEROCOPY unless the option is set, and then it owes a notification. */
+static void escape_for_flags(int fd, int flags)
+{
+    if ((flags & (MSG_OOB | MSG_FASTOPEN)) ||
+        ((flags & MSG_ZEROCOPY) && kernel_get_int(fd, SOL_SOCKET, SO_ZEROCOPY)))
+        stream_escape(fd);
+}
+
 static OFTEN_OUT_OF_LINE ssize_t send_any(int fd, const void *buffer, size_t length, int flags,
                                           const struct sockaddr *address, socklen_t address_length)
 {
     struct on_tcp call;
 
-    if (!(flags & (MSG_OOB | MSG_FASTOPEN)) && on_tcp_begin(&call, fd, length, true))
+    if (!(flags & SEND_FLAGS_OF_NOTE) && on_tcp_begin(&call, fd, length, flags, true))
         return on_tcp_end(&call, REAL(sendto)(fd, buffer, length, flags, address, address_length),
                           true);
     if (!stream_tracks(fd))
         return REAL(sendto)(fd, buffer, length, flags, address, address_length);
-    if (UNLIKELY(flags & (MSG_OOB | MSG_FASTOPEN)))
-        stream_escape(fd);
+    escape_for_flags(fd, flags);
 
     struct io io = {.bytes = buffer_cursor(buffer, length), .flags = flags};
 
@@ -124,7 +131,8 @@ EXPORT ssize_t sendmsg(int fd, const struct msghdr *message, int flags)
     if (!stream_tracks(fd) || !message ||
         !vector_cursor(&io.bytes, message->msg_iov, message->msg_iovlen))
         return REAL(sendmsg)(fd, message, flags);
-    if ((flags & (MSG_OOB | MSG_FASTOPEN)) || has_control(message))
+    escape_for_flags(fd, flags);
+    if (has_control(message))
         stream_escape(fd);
     return stream_send(fd, &io) ? io.result : stream_sent(&io, REAL(sendmsg)(fd, message, flags));
 }
@@ -160,32 +168,4 @@ EXPORT int sendmmsg(int fd, struct mmsghdr *messages, unsigned count, int flags)
     }
     errno = saved_errno;
     return (int)done;
-}
-
-EXPORT ssize_t sendfile(int fd, int from, off_t *offset, size_t length)
-{
-    struct file_source file = {.fd = from, .offset = offset, .left = min_size(length, MOST_BYTES)};
-    struct io io = {.file = &file};
-
-    if (stream_tracks(from) && !stream_tracks(fd))
-        stream_escape(from);
-    if (!stream_tracks(fd) || length == 0)
-        return REAL(sendfile)(fd, from, offset, length);
-    return stream_send(fd, &io) ? io.result
-                                : stream_sent(&io, REAL(sendfile)(fd, from, offset, length));
-}
-
-EXPORT_ALIAS(sendfile64, sendfile);
-
-EXPORT ssize_t splice(int from, off_t *from_offset, int to, off_t *to_offset, size_t length,
-                      unsigned flags)
-{
-    stream_escape(from);
-    stream_escape(to);
-
-    const ssize_t count = REAL(splice)(from, from_offset, to, to_offset, length, flags);
-
-    if (count > 0)
-        stream_count_spliced(from, to, (size_t)count);
-    return count;
 }

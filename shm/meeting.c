@@ -4,6 +4,7 @@
  */
 #include "base/clock.h"
 #include "base/own_fd.h"
+#include "base/pool.h"
 #include "base/sys.h"
 #include "config/config.h"
 #include "link/service.h"
@@ -41,6 +42,7 @@ struct meeting {
 };
 
 static struct list meetings;
+static struct pool pool = POOL_OF(struct meeting);
 
 static uint32_t own_window(void)
 {
@@ -86,7 +88,7 @@ static void dissolve(struct meeting *meeting)
     service_retire(&meeting->task);
     list_remove(&meetings, &meeting->node);
     meeting->request->state = NULL;
-    free(meeting);
+    pool_give(&pool, meeting);
 }
 
 /*
@@ -326,7 +328,7 @@ static enum reason start_meeting(struct meeting_request *request)
     if (near.user != sys_geteuid())
         return REASON_UNPROVEN;
 
-    struct meeting *const meeting = malloc(sizeof *meeting);
+    struct meeting *const meeting = pool_take(&pool);
 
     if (!meeting)
         return REASON_RESOURCES;
@@ -337,7 +339,7 @@ static enum reason start_meeting(struct meeting_request *request)
                                 .partner = -1,
                                 .excuse = REASON_NO_PEER};
     if (!service_enrol(&meeting->task, run_meeting)) {
-        free(meeting);
+        pool_give(&pool, meeting);
         return REASON_RESOURCES;
     }
     request->state = meeting;

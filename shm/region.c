@@ -50,9 +50,9 @@ enum reason shm_region_map(struct shm_region *region, int fd, size_t size)
     if (!is_safe_to_map(fd, size))
         return REASON_PROTOCOL;
 
-    void *const base = sys_mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    void *const base = sys_map_sparse(size, MAP_SHARED, fd);
 
-    if (base == MAP_FAILED)
+    if (!base)
         return REASON_RESOURCES;
     *region = (struct shm_region){.base = base, .size = size};
     if (sys_madvise(base, size, MADV_DONTFORK) == 0)

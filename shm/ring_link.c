@@ -1,12 +1,16 @@
 #include "shm/ring_link.h"
 
 #include "base/own_fd.h"
+#include "base/pool.h"
 #include "shm/doorbell.h"
 #include "shm/transfer.h"
 
 #include <stdlib.h>
 
 static struct list links;
+
+/* The service thread's first malloc() would reserve an arena of 64 MiB, which mlockall() locks. */
+static struct pool pool = POOL_OF(struct shm_link);
 
 static void shm_flush(struct link *link)
 {
@@ -98,7 +102,7 @@ static void shm_destroy(struct link *link)
     shm_doorbell_close(link->fd);
     shm_region_unmap(&shm->region);
     list_remove(&links, &shm->node);
-    free(shm);
+    pool_give(&pool, shm);
 }
 
 static const struct link_ops shm_link_ops = {
@@ -130,7 +134,7 @@ struct link *shm_link_create(struct shm_region region, uint32_t window, enum shm
 {
     const enum shm_side other = side == SHM_CALLER ? SHM_LISTENER : SHM_CALLER;
     struct shm_control *const control = (void *)region.base;
-    struct shm_link *const shm = malloc(sizeof *shm);
+    struct shm_link *const shm = pool_take(&pool);
 
     if (!shm)
         return NULL;
@@ -157,7 +161,6 @@ struct link *shm_link_create(struct shm_region region, uint32_t window, enum shm
     return &shm->link;
 }
 
-/* The structures stay: free() is not safe after every kind of fork. */
 void shm_links_after_fork(void)
 {
     LIST_EACH (node, &links) {

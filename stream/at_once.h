@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "stream/io.h"
 #include "stream/process.h"
 #include "stream/rx_take.h"
 #include "stream/spin.h"
@@ -36,7 +37,7 @@ static HOT_INLINE struct conn *enter_steady(int fd)
 
 static HOT_INLINE size_t stream_send_at_once(int fd, const char *bytes, size_t length, int flags)
 {
-    struct conn *conn = flags & (MSG_OOB | MSG_FASTOPEN) ? NULL : enter_steady(fd);
+    struct conn *conn = flags & SEND_FLAGS_OF_NOTE ? NULL : enter_steady(fd);
 
     if (!conn)
         return 0;
@@ -46,7 +47,7 @@ static HOT_INLINE size_t stream_send_at_once(int fd, const char *bytes, size_t l
     size_t count = 0;
 
     spin_count_write();
-    if (LIKELY(tx_writes_link(&conn->tx) && length > 0 && length < link->lend_threshold))
+    if (LIKELY(tx_writes_link(&conn->tx) && length > 0 && length < conn->short_way_limit))
         count = link->ops->send_buffer(link, bytes, length);
     if (LIKELY(count > 0)) {
         tx_count_copied(conn, count);
@@ -68,7 +69,7 @@ static HOT_INLINE size_t stream_receive_at_once(int fd, char *to, size_t room, i
     const int saved_errno = errno;
     struct link *link = conn->link;
     const bool gathers = UNLIKELY(spin_count_read()) && link->arrived == link->consumed &&
-                         conn->blocking == BLOCKING_YES && flags == 0;
+                         conn->mode.blocking == BLOCKING_YES && flags == 0;
     size_t count = 0;
 
     if (LIKELY(!gathers && rx_needs_only_link(&conn->rx)))

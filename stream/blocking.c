@@ -3,8 +3,10 @@
 #include "base/clock.h"
 #include "base/signals.h"
 #include "base/sys.h"
+#include "stream/activity.h"
 #include "stream/close.h"
 #include "stream/kernel.h"
+#include "stream/mode.h"
 #include "stream/readiness.h"
 #include "stream/rx.h"
 #include "stream/share.h"
@@ -17,36 +19,14 @@ struct nap {
     struct sleeper sleeper;
 };
 
-void wait_forget_mode(struct conn *conn)
-{
-    conn->blocking = BLOCKING_UNKNOWN;
-    conn->timeouts_known = false;
-}
-
 bool wait_is_allowed(struct conn *conn, int flags)
 {
-    if (flags & MSG_DONTWAIT)
-        return false;
-    if (UNLIKELY(conn->share) && conn->mode_changes != share_mode_changes(conn)) {
-        conn->mode_changes = share_mode_changes(conn);
-        wait_forget_mode(conn);
-    }
-    if (conn->blocking == BLOCKING_UNKNOWN)
-        conn->blocking = sys_fcntl(conn->fd, F_GETFL, 0) & O_NONBLOCK ? BLOCKING_NO : BLOCKING_YES;
-    return conn->blocking == BLOCKING_YES;
+    return !(flags & MSG_DONTWAIT) && mode_is_blocking(conn);
 }
 
 static void set_deadline(struct wait *wait)
 {
-    struct conn *conn = wait->conn;
-
-    if (!conn->timeouts_known) {
-        conn->receive_timeout = kernel_timeout(conn->fd, SO_RCVTIMEO);
-        conn->send_timeout = kernel_timeout(conn->fd, SO_SNDTIMEO);
-        conn->timeouts_known = true;
-    }
-
-    const uint64_t timeout = wait->interest == POLLIN ? conn->receive_timeout : conn->send_timeout;
+    const uint64_t timeout = mode_timeout(wait->conn, wait->interest);
 
     wait->deadline = timeout ? clock_now() + timeout : NEVER;
 }
@@ -56,7 +36,7 @@ int wait_verdict(struct wait *wait)
     if (wait->deadline == 0)
         set_deadline(wait);
     /* The kernel never restarts a call that has a timeout. */
-    if (signals_caught())
+    if (signals_caught() || wait->was_stopped)
         return signal_state.interrupts || wait->deadline != NEVER ? -EINTR : -ERESTART;
     return wait->deadline != NEVER && clock_now() >= wait->deadline ? -EAGAIN : 0;
 }
@@ -92,12 +72,13 @@ static void take_nap(struct wait *wait, uint64_t deadline, bool firm)
                                 .deadline = deadline,
                                 .bell = sleep_take_bell(),
                                 .wants_bell = true,
+                                .ends_at_stop = deadline != NEVER,
                                 .cancelled = firm ? NULL : cancel_nap,
                                 .argument = &nap};
 
     sleep_watch(conn, &nap.sleeper, sleep.bell);
     conn_unlock(conn);
-    sleep_on(&sleep);
+    wait->was_stopped |= sleep_on(&sleep) == SLEEP_STOPPED;
     end_nap(&nap);
     /* The drain is a system call, and can wait until the program has answered what woke it. */
     conn->doorbell_rang |= engaged && fds[1].revents;
@@ -138,8 +119,10 @@ static void step(struct wait *wait, uint64_t deadline, bool firm)
 
 int wait_step(struct wait *wait)
 {
-    if (wait->stage == WAIT_FRESH && !wait_is_allowed(wait->conn, wait->flags))
+    if (wait->stage == WAIT_FRESH && !wait_is_allowed(wait->conn, wait->flags)) {
+        activity_note_empty_look(wait->conn);
         return -EAGAIN;
+    }
 
     const int verdict = wait_verdict(wait);
 

@@ -17,6 +17,7 @@ struct wait {
     int flags;         /* the call's MSG_ flags */
     enum wait_stage stage;
     uint64_t deadline; /* 0 until the first wait */
+    bool was_stopped;  /* and continued, while it slept under a timeout */
     struct spin spin;
 
     /* Frees what the call holds, if the thread is cancelled. May be NULL. */
@@ -25,9 +26,6 @@ struct wait {
 };
 
 bool wait_is_allowed(struct conn *conn, int flags);
-
-/* O_NONBLOCK or a timeout has changed. */
-void wait_forget_mode(struct conn *conn);
 
 /*
  * Waits a step, with the connection unlocked meanwhile; the caller then tries again. Returns 0, or

@@ -1,6 +1,7 @@
 #include "stream/call.h"
 
 #include "stream/engine.h"
+#include "stream/hidden.h"
 #include "stream/process.h"
 #include "stream/records.h"
 #include "stream/table.h"
@@ -24,11 +25,10 @@ ssize_t call_end_in_kernel(const struct io *io, ssize_t result, bool is_write)
     const int error = stream_enter();
 
     conn_lock(conn);
-    if (conn->generation == io->generation) {
-        unsigned *raw_count = is_write ? &conn->raw_writers : &conn->raw_readers;
-
-        /* A signal handler may have forked, and the child has forgotten this call. */
-        *raw_count -= io->is_counted && *raw_count > 0;
+    if (io->is_counted ? raw_call_end(conn, io->generation, is_write)
+                       : conn->generation == io->generation) {
+        if (!is_write)
+            hidden_note_read_result(conn, result < 0);
         /* What a stand-in holds was counted when it was filled. */
         if (result > 0 && !conn->stands_in)
             count(conn, io, (size_t)result, is_write);

@@ -4,6 +4,7 @@
 #include "stream/conn.h"
 #include "stream/io.h"
 #include "stream/meet.h"
+#include "stream/raw_call.h"
 
 #include <errno.h>
 
@@ -22,13 +23,13 @@ static inline bool call_is_served_early(struct conn *conn, size_t at_stake)
     return at_stake / MEET_CALL_EFFORT > settings.shift_after;
 }
 
-/* `raw_count` is the connection's count of such calls in this direction. */
-static inline void call_leave_to_kernel(struct conn *conn, struct io *io, unsigned *raw_count)
+static inline void call_leave_to_kernel(struct conn *conn, struct io *io, bool is_write)
 {
     io->conn = conn;
     io->generation = conn->generation;
     io->is_counted = conn->phase != PHASE_PLAIN;
-    *raw_count += io->is_counted;
+    if (io->is_counted)
+        raw_call_begin(conn, is_write);
 }
 
 static inline bool call_return(struct io *io, ssize_t result, int saved_errno)

@@ -27,6 +27,7 @@ enum change {
     CHANGE_ENGAGED,           /* before anything has shifted */
     CHANGE_LINK_ENDING,       /* the link's descriptor is about to be closed */
     CHANGE_DISENGAGED,        /* the kernel's answers are right again */
+    CHANGE_UNHEARD,           /* they will do, and the library's own seem to reach nobody */
     CHANGE_DESCRIPTOR_CLOSED, /* `fd` is about to be closed, but another names the socket */
     CHANGE_CLOSED,            /* the watcher must leave the list */
 };
@@ -36,12 +37,49 @@ struct watcher {
     struct list_node node;
     void (*notice)(struct watcher *watcher, enum change change, int fd);
     bool is_thread;
+    bool wants_input;              /* these two are an epoll set's */
+    const _Atomic bool *wait_seen; /* whether the library has ever seen a wait on it */
+};
+
+/* See hidden.h. */
+struct evidence {
+    bool waits_seen;
+    bool read_may_block;
+    unsigned empty_reads; /* in a row */
+};
+
+/* See activity.h. The times outlive the link, and are 0 until it has carried a byte. */
+struct activity {
+    uint64_t sent; /* the link's offsets at the last sample */
+    uint64_t arrived;
+    uint64_t sent_at;
+    uint64_t arrived_at;
+    uint64_t busy_since;
+    uint64_t inspected_at; /* by a thread that polls */
+    unsigned empty_looks;
+};
+
+/* See raw_call.h. */
+struct interruptions {
+    unsigned open; /* calls in the kernel whose thread is in a handler, or has jumped out of one */
+    unsigned write_offs;
 };
 
 enum blocking {
     BLOCKING_UNKNOWN,
     BLOCKING_YES,
     BLOCKING_NO,
+};
+
+/* See mode.h. */
+struct mode {
+    enum blocking blocking;
+    uint32_t changes; /* the share's, when the rest was last known to be right */
+    unsigned expired;
+    bool options_known;
+    bool reports_queue;
+    uint64_t receive_timeout;
+    uint64_t send_timeout;
 };
 
 /* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): grouped by topic */
@@ -56,14 +94,17 @@ struct conn {
 
     _Atomic enum phase phase; /* this and `foreign` may be read unlocked */
     _Atomic bool foreign;     /* another process may own it: see share.h */
+    _Atomic bool passed_on;   /* see vfork.h */
     bool steady;              /* conn_advance() has nothing to do unless the link says so */
     bool link_dead;           /* its failure has been dealt with */
     struct link *link;
-    struct record *record; /* the published one, or `facts` */
-    int error;             /* taken from the kernel by the library, and owed to the program */
-    unsigned calls;        /* threads in a call that the library serves */
-    unsigned raw_readers;  /* threads and epoll sets that wait where only the kernel can wake */
+    size_t short_way_limit; /* a send of this many bytes goes the long way */
+    struct record *record;  /* the published one, or `facts` */
+    int error;              /* taken from the kernel by the library, and owed to the program */
+    unsigned calls;         /* threads in a call that the library serves */
+    unsigned raw_readers;   /* threads and epoll sets that wait where only the kernel can wake */
     unsigned raw_writers;
+    struct evidence evidence;
     uint64_t edges;     /* counts what would wake an edge-triggered waiter of any interest */
     uint64_t out_edges; /* and one that waits to write */
     struct list watchers;
@@ -78,15 +119,12 @@ struct conn {
     bool lingering;    /* closed, but the peer's library may still write to the kernel socket */
     bool stands_in;    /* the descriptors now name a local socket: see stand_in.h */
     bool must_report;  /* even if it moves no byte in this process */
+    bool recounted;    /* its counts have been reported, and have started again from 0 */
     bool connected;    /* known to have been */
     bool is_sdp;       /* opened as AF_INET_SDP or AF_INET6_SDP */
     enum reason unfit; /* why an unconnected socket will not shift */
     enum reason unfit_accepted; /* and why those that it accepts will not */
-    uint32_t mode_changes;      /* the share's, when the next four were last known to be right */
-    enum blocking blocking;
-    bool timeouts_known;
-    uint64_t receive_timeout;
-    uint64_t send_timeout;
+    struct mode mode;
 
     enum use use;
     bool eager;      /* meets at its first call */
@@ -116,6 +154,12 @@ struct conn {
     uint64_t stall_since;
     uint64_t stall_released;
     uint64_t stall_consumed;
+    uint64_t unread_until; /* when the safety net acts, if the bytes received are still */
+    uint64_t unread_from;  /* this many */
+    struct activity activity;
+    uint64_t overhead_sent; /* TCP's bytes that were not payload, or were a repeat */
+    uint64_t overhead_received;
+    struct interruptions interruptions[2]; /* of reads, and of writes */
 
     struct share *share;
     struct share_block *share_block;

@@ -2,20 +2,24 @@
 
 #include "base/real.h"
 #include "base/sys.h"
-#include "stream/blocking.h"
 #include "stream/engine.h"
 #include "stream/escape.h"
+#include "stream/hidden.h"
 #include "stream/kernel.h"
+#include "stream/mode.h"
 #include "stream/options.h"
 #include "stream/process.h"
+#include "stream/readiness.h"
 #include "stream/records.h"
 #include "stream/rx.h"
 #include "stream/rx_take.h"
 #include "stream/table.h"
+#include "stream/tcp_info.h"
 #include "stream/tx.h"
 
 #include <limits.h>
 #include <linux/sockios.h>
+#include <netinet/tcp.h>
 
 /* A call in progress: `conn` is locked, or NULL if the descriptor has just been closed. */
 struct control {
@@ -47,10 +51,8 @@ static int end(const struct control *control, int result)
 /* A server often changes the mode before it forks, and that does not make it the socket's user. */
 static int end_mode_change(const struct control *control, int result)
 {
-    if (control->conn) {
-        wait_forget_mode(control->conn);
-        share_note_mode_change(control->conn);
-    }
+    if (control->conn && result >= 0)
+        mode_changed(control->conn);
     return end(control, result);
 }
 
@@ -128,21 +130,53 @@ static struct control begin_option(int fd, int level, int name)
     return begin(fd, true);
 }
 
-/* The options of SOL_SOCKET that the library caches, or sets for a while itself. */
-static bool is_followed(int name)
+/* The interest that the option is the timeout of, or 0. */
+static unsigned timeout_of(int level, int name)
 {
-    return name == SO_LINGER || name == SO_RCVTIMEO_OLD || name == SO_SNDTIMEO_OLD ||
-           name == SO_RCVTIMEO_NEW || name == SO_SNDTIMEO_NEW;
+    if (level == SOL_SOCKET && (name == SO_RCVTIMEO_OLD || name == SO_RCVTIMEO_NEW))
+        return POLLIN;
+    return level == SOL_SOCKET && (name == SO_SNDTIMEO_OLD || name == SO_SNDTIMEO_NEW) ? POLLOUT
+                                                                                       : 0;
+}
+
+static bool is_mode(int level, int name)
+{
+    return timeout_of(level, name) || (level == IPPROTO_TCP && name == TCP_INQ);
+}
+
+static void pass_no_delay_on(struct conn *conn)
+{
+    conn->link->no_delay = kernel_get_int(conn->fd, IPPROTO_TCP, TCP_NODELAY);
+    conn_flush(conn);
+}
+
+/* After the kernel has accepted `value`, which may be unaligned. */
+static void follow_option(struct conn *conn, int fd, int level, int name, const void *value)
+{
+    time_t seconds;
+
+    if (timeout_of(level, name)) {
+        memcpy(&seconds, value, sizeof seconds);
+        mode_note_timeout(conn, timeout_of(level, name), seconds < 0);
+    }
+    if (is_mode(level, name))
+        mode_changed(conn);
+    if (conn->tx.guarded && is_linger(level, name)) {
+        conn->tx.linger = kernel_get_linger(fd);
+        kernel_set_linger(fd, (struct linger){.l_onoff = 1});
+    }
+    if (conn->link && level == IPPROTO_TCP && name == TCP_NODELAY)
+        pass_no_delay_on(conn);
 }
 
 OFTEN int stream_setsockopt(int fd, int level, int name, const void *value, socklen_t length)
 {
-    const bool harmless = option_is_harmless(level, name, value, length);
+    const bool harmless = option_is_always_harmless(level, name);
 
-    if (!harmless)
-        stream_escape(fd);
-    else if (level == SOL_SOCKET && !is_followed(name))
+    if (harmless && level == SOL_SOCKET && !is_mode(level, name) && !is_linger(level, name))
         return REAL(setsockopt)(fd, level, name, value, length);
+    if (!harmless && option_would_spoil_replay(fd, level, name))
+        stream_escape(fd);
 
     const struct control control = begin_option(fd, level, name);
     struct conn *conn = control.conn;
@@ -151,16 +185,21 @@ OFTEN int stream_setsockopt(int fd, int level, int name, const void *value, sock
         return end(&control, 0);
 
     const int result = REAL(setsockopt)(fd, level, name, value, length);
+    const bool escapes = conn && result == 0 && !harmless && option_has_effect(fd, level, name);
 
-    if (conn && result == 0) {
-        if (!harmless)
-            conn->unfit_accepted = REASON_ESCAPE;
-        if (conn->tx.guarded && is_linger(level, name)) {
-            conn->tx.linger = kernel_get_linger(fd);
-            kernel_set_linger(fd, (struct linger){.l_onoff = 1});
-        }
-    }
-    return level == SOL_SOCKET ? end_mode_change(&control, result) : end(&control, result);
+    if (conn && result == 0)
+        follow_option(conn, fd, level, name, value);
+    if (escapes)
+        conn->unfit_accepted = REASON_ESCAPE;
+    end(&control, result);
+    if (escapes)
+        stream_escape(fd);
+    return result;
+}
+
+static bool is_info(int level, int name)
+{
+    return level == IPPROTO_TCP && name == TCP_INFO;
 }
 
 static int get_option(struct conn *conn, int fd, int level, int name, void *value,
@@ -174,19 +213,27 @@ static int get_option(struct conn *conn, int fd, int level, int name, void *valu
 
         return copy_out(value, length, &record, sizeof record);
     }
+    /* An option of the same size has the kernel judge the arguments, and leaves its error alone. */
+    const bool takes_error = conn && level == SOL_SOCKET && name == SO_ERROR &&
+                             (conn->phase == PHASE_ENGAGED || conn->error);
+
+    if (REAL(getsockopt)(fd, level, takes_error ? SO_TYPE : name, value, length) != 0)
+        return -1;
+    if (takes_error)
+        return copy_out(value, length, &(int){conn_take_error(conn)}, sizeof(int));
     if (conn && conn->tx.guarded && is_linger(level, name))
         return copy_out(value, length, &conn->tx.linger, sizeof conn->tx.linger);
-    if (conn && level == SOL_SOCKET && name == SO_ERROR) {
-        const int error = conn_take_error(conn);
-
-        return copy_out(value, length, &error, sizeof error);
+    if (conn && is_info(level, name)) {
+        conn_refresh(conn, LINK_DELIVERY);
+        tcp_info_amend(conn, value, *length);
     }
-    return REAL(getsockopt)(fd, level, name, value, length);
+    return 0;
 }
 
 OFTEN int stream_getsockopt(int fd, int level, int name, void *value, socklen_t *length)
 {
-    if (level != SOL_SHUNT && !(level == SOL_SOCKET && (name == SO_LINGER || name == SO_ERROR)))
+    if (level != SOL_SHUNT && !is_info(level, name) &&
+        !(level == SOL_SOCKET && (name == SO_LINGER || name == SO_ERROR)))
         return REAL(getsockopt)(fd, level, name, value, length);
 
     const struct control control = begin_option(fd, level, name);
@@ -199,12 +246,18 @@ static int count_queue(int fd, unsigned long request, int *bytes)
     const struct control control = begin(fd, true);
     struct conn *conn = control.conn;
 
-    if (!control.engaged || !bytes)
-        return end(&control, REAL(ioctl)(fd, request, bytes));
-    if (request != SIOCINQ)
-        conn_refresh(conn, LINK_OUT | LINK_DELIVERY);
-    *bytes = (int)min_size(request == SIOCINQ ? rx_available(conn) : tx_unsent(conn), INT_MAX);
-    return end(&control, 0);
+    /* On a link, FIONREAD is worth sparing the kernel. */
+    const bool asks_kernel = !control.engaged || !bytes;
+    const int result = asks_kernel ? REAL(ioctl)(fd, request, bytes) : 0;
+
+    if (control.engaged && result == 0) {
+        if (request != SIOCINQ)
+            conn_refresh(conn, LINK_OUT | LINK_DELIVERY);
+        *bytes = (int)min_size(request == SIOCINQ ? rx_available(conn) : tx_unsent(conn), INT_MAX);
+    }
+    if (conn && result == 0 && request == SIOCINQ && *bytes == 0)
+        hidden_note_read_result(conn, true);
+    return end(&control, result);
 }
 
 int stream_ioctl(int fd, unsigned long request, void *argument)
@@ -213,24 +266,27 @@ int stream_ioctl(int fd, unsigned long request, void *argument)
     request = (unsigned)request;
     if (request == SIOCINQ || request == SIOCOUTQ || request == SIOCOUTQNSD)
         return count_queue(fd, request, argument);
-    if (request == FIOASYNC && argument && *(const int *)argument)
+    if (request == FIONBIO) {
+        const struct control control = begin(fd, false);
+
+        return end_mode_change(&control, REAL(ioctl)(fd, request, argument));
+    }
+
+    const int result = REAL(ioctl)(fd, request, argument);
+
+    if (result == 0 && request == FIOASYNC && *(const int *)argument)
         stream_escape(fd);
-    if (request != FIONBIO)
-        return REAL(ioctl)(fd, request, argument);
-
-    const struct control control = begin(fd, false);
-
-    return end_mode_change(&control, REAL(ioctl)(fd, request, argument));
+    return result;
 }
 
 int stream_set_flags(int fd, int flags)
 {
-    if (flags & O_ASYNC)
-        stream_escape(fd);
-
     const struct control control = begin(fd, false);
+    const int result = end_mode_change(&control, REAL(fcntl)(fd, F_SETFL, flags));
 
-    return end_mode_change(&control, REAL(fcntl)(fd, F_SETFL, flags));
+    if (result == 0 && (flags & O_ASYNC))
+        stream_escape(fd);
+    return result;
 }
 
 int stream_get_name(int fd, bool of_peer, struct sockaddr *address, socklen_t *length)

@@ -8,10 +8,12 @@
 #include "stream/escape.h"
 #include "stream/kernel.h"
 #include "stream/meet.h"
+#include "stream/mode.h"
 #include "stream/process.h"
 #include "stream/records.h"
 #include "stream/report.h"
 #include "stream/table.h"
+#include "stream/vfork.h"
 
 #include <errno.h>
 
@@ -84,6 +86,13 @@ OFTEN bool stream_is_sdp(int fd)
     return conn && conn->is_sdp;
 }
 
+OFTEN bool stream_has_been_connected(int fd)
+{
+    const struct conn *conn = fd_map_get(&table, fd);
+
+    return conn && conn->phase != PHASE_UNCONNECTED;
+}
+
 /* Whether the kernel would give the same address back, so that it need not be asked. */
 static bool is_definite(const union endpoint *endpoint)
 {
@@ -148,6 +157,7 @@ OFTEN void stream_accepted(int listener, int fd, const struct sockaddr *peer, so
     struct conn *conn = table_find(listener);
     const enum reason unfit = conn ? conn->unfit_accepted : REASON_NONE;
     const bool is_sdp = conn && conn->is_sdp;
+    const unsigned expired = conn ? mode_expired(conn) : 0;
 
     if (conn)
         conn_unlock(conn);
@@ -157,6 +167,7 @@ OFTEN void stream_accepted(int listener, int fd, const struct sockaddr *peer, so
     if (is_tcp && stream_start() && (conn = add(fd))) {
         conn->unfit = unfit ? unfit : conn->unfit;
         conn->is_sdp = is_sdp;
+        conn->mode.expired = expired;
         conn->facts.accepted = 1;
         endpoint_set(&conn->facts.peer, peer, length);
         begin(conn, true);
@@ -170,8 +181,12 @@ void stream_copied(int fd, int copy)
     for (int seen = highest_copy;
          copy > seen && !atomic_compare_exchange_weak(&highest_copy, &seen, copy);)
         ;
-    if ((!stream_tracks(fd) && !stream_tracks(copy)) || self_is_borrowed())
+    if (!stream_tracks(fd) && !stream_tracks(copy))
         return;
+    if (self_is_borrowed()) {
+        vfork_mark(fd);
+        return;
+    }
 
     const int saved_errno = stream_enter();
 

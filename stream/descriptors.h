@@ -7,6 +7,7 @@
 /* After socket() has made a TCP socket. */
 void stream_track(int fd, bool is_sdp);
 bool stream_is_sdp(int fd);
+bool stream_has_been_connected(int fd);
 
 /* After connect() has succeeded, or has left the connection in progress. */
 void stream_connecting(int fd, const struct sockaddr *peer, socklen_t length, bool done);

@@ -1,6 +1,7 @@
 #include "stream/engine.h"
 
 #include "base/sys.h"
+#include "stream/activity.h"
 #include "stream/kernel.h"
 #include "stream/meet.h"
 #include "stream/notes.h"
@@ -194,6 +195,8 @@ unsigned conn_unattended_wants(const struct conn *conn)
         wants |= LINK_OUT;
     if (tx->state == TX_CLOSED || (!rx_needs_link(&conn->rx) && !tx_needs_link(tx)))
         wants |= LINK_DELIVERY;
+    if (conn->rx.state == RX_LINK && activity_is_idle(conn))
+        wants |= LINK_IN;
     return wants;
 }
 
@@ -217,16 +220,27 @@ bool conn_is_drained(const struct conn *conn)
            (!conn->error || conn->closed);
 }
 
-static bool is_steady(const struct conn *conn)
+static bool rx_is_steady(const struct conn *conn)
 {
     const struct rx *rx = &conn->rx;
-    const struct tx *tx = &conn->tx;
 
+    if (rx->state == RX_TCP)
+        return !conn->evidence.waits_seen;
+    return rx->state == RX_BACK || (rx->state == RX_LINK && !rx->ended && !rx->stop_wanted);
+}
+
+static bool tx_is_steady(const struct tx *tx)
+{
+    if (tx->state == TX_TCP)
+        return !tx->offered;
+    return tx->state == TX_BACK || (tx->state == TX_LINK && tx->shut == tx->shut_posted);
+}
+
+static bool is_steady(const struct conn *conn)
+{
     return conn_has_live_link(conn) && !conn->handing_back && !conn->closed &&
-           (rx->state == RX_LINK || tx->state == TX_LINK) &&
-           (rx->state == RX_BACK || (rx->state == RX_LINK && !rx->ended && !rx->stop_wanted)) &&
-           (tx->state == TX_BACK || (tx->state == TX_LINK && tx->shut == tx->shut_posted)) &&
-           tx_is_flushed(tx);
+           (conn->rx.state == RX_LINK || conn->tx.state == TX_LINK) && rx_is_steady(conn) &&
+           tx_is_steady(&conn->tx) && tx_is_flushed(&conn->tx);
 }
 
 static void take_news(struct conn *conn)

@@ -13,6 +13,7 @@
 #include "stream/stand_in.h"
 #include "stream/table.h"
 #include "stream/tx.h"
+#include "stream/vfork.h"
 
 uint64_t escape_deadline(void)
 {
@@ -127,16 +128,22 @@ bool conn_finish_close(struct conn *conn, uint64_t deadline)
     return true;
 }
 
-void stream_escape(int fd)
+void stream_escape_for(int fd, enum reason reason)
 {
-    if (!stream_tracks(fd) || self_is_borrowed())
+    struct conn *conn = fd_map_get(&table, fd);
+
+    if (!conn || (conn->phase == PHASE_PLAIN && !conn->foreign))
         return;
+    if (self_is_borrowed()) {
+        vfork_mark(fd);
+        return;
+    }
 
     const int saved_errno = stream_enter();
-    struct conn *conn = table_use(fd, REASON_ESCAPE);
 
+    conn = table_use(fd, reason);
     if (conn) {
-        conn_escape(conn, REASON_ESCAPE);
+        conn_escape(conn, reason);
         conn_unlock(conn);
     }
     stream_leave(saved_errno);
@@ -147,13 +154,15 @@ static bool is_inheritable(int fd)
     return !(sys_fcntl(fd, F_GETFD, 0) & FD_CLOEXEC);
 }
 
-void stream_escape_inheritable(void)
+static void mark_inheritable(void)
 {
-    if (stream_next(0) < 0 || self_is_borrowed())
-        return;
+    for (int fd = stream_next(0); fd >= 0; fd = stream_next(fd + 1))
+        if (is_inheritable(fd))
+            vfork_mark(fd);
+}
 
-    const int saved_errno = stream_enter();
-
+static void escape_inheritable(void)
+{
     /* All hand-backs are asked for first, so that they take one round trip together. */
     for (int fd = stream_next(0); fd >= 0; fd = stream_next(fd + 1)) {
         struct conn *conn = is_inheritable(fd) ? table_use(fd, REASON_ESCAPE) : NULL;
@@ -173,6 +182,19 @@ void stream_escape_inheritable(void)
             conn_finish_escape(conn, deadline);
         conn_unlock(conn);
     }
+}
+
+void stream_escape_inheritable(void)
+{
+    if (stream_next(0) < 0)
+        return;
+
+    const int saved_errno = stream_enter();
+
+    if (self_is_borrowed())
+        mark_inheritable();
+    else
+        escape_inheritable();
     stream_leave(saved_errno);
 }
 

@@ -21,7 +21,12 @@ bool conn_finish_sending(struct conn *conn, uint64_t deadline);
 bool conn_finish_parting(struct conn *conn, uint64_t deadline);
 
 /* For any descriptor. errno is kept. */
-void stream_escape(int fd);
+void stream_escape_for(int fd, enum reason reason);
+
+static inline void stream_escape(int fd)
+{
+    stream_escape_for(fd, REASON_ESCAPE);
+}
 
 /* For every socket that a new program would inherit. */
 void stream_escape_inheritable(void);

@@ -9,14 +9,16 @@ struct file_source {
     int fd;
     off_t *offset; /* as sendfile() takes it */
     size_t left;
-
     char *buffer;
     off_t start;
     off_t next;
 };
 
-/* Reads the next piece. Returns its length, 0 at the end, or a negative errno. */
-ssize_t file_source_refill(struct file_source *file, struct cursor *bytes);
+/*
+ * Reads the next piece for `socket`. Returns its length, 0 at the end, or a negative errno: also
+ * for whatever the kernel's own sendfile() would refuse.
+ */
+ssize_t file_source_refill(struct file_source *file, int socket, struct cursor *bytes);
 
 /* Moves the file's offset past the `sent` bytes, and frees the buffer. */
 void file_source_finish(struct file_source *file, size_t sent);

@@ -3,6 +3,7 @@
 #include "base/own_fd.h"
 #include "base/scratch.h"
 #include "stream/meet.h"
+#include "stream/raw_call.h"
 #include "stream/records.h"
 #include "stream/sleep.h"
 #include "stream/table.h"
@@ -27,7 +28,9 @@ static void forget_parent_threads(struct conn *conn)
         if (CONTAINER_OF(node, struct watcher, node)->is_thread)
             list_remove(&conn->watchers, node);
     }
-    conn->calls = conn->raw_readers = conn->raw_writers = conn->awaiters = 0;
+    conn->calls = conn->awaiters = 0;
+    conn->evidence = (struct evidence){0};
+    raw_call_after_fork(conn);
     conn->task = conn->kernel_task = (struct task){0};
     conn->served = conn->being_tended = conn->heeds_share = false;
 }

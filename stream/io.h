@@ -14,12 +14,17 @@
 #include <stdint.h>
 #include <sys/types.h>
 
+/* A send with one of these may need the kernel. */
+#define SEND_FLAGS_OF_NOTE (MSG_OOB | MSG_FASTOPEN | MSG_ZEROCOPY)
+
 struct io {
     struct cursor bytes;
     int flags;                /* MSG_ flags */
     struct file_source *file; /* for sendfile(): where `bytes` is refilled from */
 
     ssize_t result; /* of a served call; errno goes with it */
+    bool has_queue; /* recvmsg() sets this, and it stays set if TCP_INQ is on */
+    int queue;
 
     struct conn *conn; /* of a call that is left to the kernel */
     uint64_t generation;

@@ -12,17 +12,6 @@
 /* Twice the default of net.core.wmem_max: what SO_SNDBUF grants on any ordinary system. */
 #define GRANTED_SEND_BUFFER 425984
 
-/* <netinet/tcp.h> has these, but an older struct tcp_info than <linux/tcp.h>. */
-enum {
-    STATE_ESTABLISHED = 1,
-    STATE_FIN_WAIT1 = 4,
-    STATE_FIN_WAIT2 = 5,
-    STATE_CLOSE = 7,
-    STATE_CLOSE_WAIT = 8,
-    STATE_LAST_ACK = 9,
-    STATE_CLOSING = 11,
-};
-
 ssize_t kernel_receive(int fd, struct cursor *to, size_t limit, enum link_take take)
 {
     static const int flags[] = {[LINK_PEEK] = MSG_PEEK, [LINK_DISCARD] = MSG_TRUNC};
@@ -85,16 +74,11 @@ static struct tcp_info read_info_with_queue(int fd, unsigned long request, size_
     }
 }
 
-static bool has_fin(uint8_t state)
-{
-    return state == STATE_CLOSE_WAIT || state == STATE_LAST_ACK || state == STATE_CLOSING;
-}
-
 bool kernel_bytes_read(int fd, uint64_t *bytes)
 {
     size_t unread = 0;
     const struct tcp_info info = read_info_with_queue(fd, SIOCINQ, &unread);
-    const uint64_t not_read = unread + has_fin(info.tcpi_state);
+    const uint64_t not_read = unread + kernel_state_has_fin(info.tcpi_state);
 
     /* A closed socket does not tell whether a FIN is among its bytes. */
     if (info.tcpi_state == STATE_CLOSE || info.tcpi_bytes_received < not_read)
@@ -130,7 +114,7 @@ bool kernel_input_ended(int fd)
 {
     const uint8_t state = read_info(fd).tcpi_state;
 
-    return has_fin(state) || state == STATE_CLOSE;
+    return kernel_state_has_fin(state) || state == STATE_CLOSE;
 }
 
 bool kernel_has_error(int fd)
@@ -153,6 +137,14 @@ void kernel_push(int fd)
     kernel_set_int(fd, IPPROTO_TCP, TCP_NODELAY, 1);
     if (!no_delay)
         kernel_set_int(fd, IPPROTO_TCP, TCP_NODELAY, 0);
+}
+
+void kernel_announce_room(int fd)
+{
+    /* A poll that finds no room asks for the edge, and setting this option makes one at once. */
+    if (sys_events_now(fd, POLLOUT))
+        kernel_set_int(fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT,
+                       kernel_get_int(fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT));
 }
 
 void kernel_widen(int fd)

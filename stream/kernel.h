@@ -6,6 +6,22 @@
 
 #include <sys/types.h>
 
+/* <netinet/tcp.h> has these, but an older struct tcp_info than <linux/tcp.h>. */
+enum {
+    STATE_ESTABLISHED = 1,
+    STATE_FIN_WAIT1 = 4,
+    STATE_FIN_WAIT2 = 5,
+    STATE_CLOSE = 7,
+    STATE_CLOSE_WAIT = 8,
+    STATE_LAST_ACK = 9,
+    STATE_CLOSING = 11,
+};
+
+static inline bool kernel_state_has_fin(uint8_t state)
+{
+    return state == STATE_CLOSE_WAIT || state == STATE_LAST_ACK || state == STATE_CLOSING;
+}
+
 /* These two return bytes, or a negative errno. */
 ssize_t kernel_receive(int fd, struct cursor *to, size_t limit, enum link_take take);
 ssize_t kernel_send(int fd, struct cursor *from, int flags);
@@ -24,6 +40,9 @@ bool kernel_is_dead(int fd);
 
 /* Sends what Nagle's algorithm, TCP_CORK or MSG_MORE is holding back. */
 void kernel_push(int fd);
+
+/* Gives an edge-triggered waiter its EPOLLOUT: now, or as soon as there is room. */
+void kernel_announce_room(int fd);
 
 /* Makes the send buffer as large as an ordinary user may, if it is smaller than that. */
 void kernel_widen(int fd);

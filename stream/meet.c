@@ -6,6 +6,7 @@
 #include "sdp/sdp.h"
 #include "shm/shm.h"
 #include "stream/engine.h"
+#include "stream/hidden.h"
 #include "stream/kernel.h"
 #include "stream/process.h"
 #include "stream/records.h"
@@ -86,6 +87,11 @@ static bool confirm_peer(struct conn *conn)
 
 void meet_begin(struct conn *conn)
 {
+    if (conn->phase == PHASE_COUNTING && !hidden_allows_meeting(conn)) {
+        conn->effort = 0;
+        conn_set_reason(conn, REASON_HIDDEN_IO);
+        return;
+    }
     if (conn->phase != PHASE_COUNTING || conn->closed || conn->foreign || holds > 0 ||
         signals_in_handler() || !confirm_peer(conn))
         return;

@@ -2,12 +2,13 @@
  * The short way for one buffer on a connection that the kernel serves, with the same outcome as
  * the long way of io.h:
  *
- *     if (on_tcp_begin(&call, fd, length, is_write))
+ *     if (on_tcp_begin(&call, fd, length, flags, is_write))
  *         return on_tcp_end(&call, REAL(read)(fd, buffer, length), is_write);
  */
 #pragma once
 
 #include "stream/call.h"
+#include "stream/hidden.h"
 #include "stream/table.h"
 
 struct on_tcp {
@@ -15,13 +16,9 @@ struct on_tcp {
     uint64_t generation;
 };
 
-static HOT_INLINE unsigned *raw_count_of(struct conn *conn, bool is_write)
-{
-    return is_write ? &conn->raw_writers : &conn->raw_readers;
-}
-
 /* False if nothing has happened, and the call must go the long way. */
-static HOT_INLINE bool on_tcp_begin(struct on_tcp *call, int fd, size_t length, bool is_write)
+static HOT_INLINE bool on_tcp_begin(struct on_tcp *call, int fd, size_t length, int flags,
+                                    bool is_write)
 {
     struct conn *conn = fd_map_get(&table, fd);
 
@@ -36,7 +33,10 @@ static HOT_INLINE bool on_tcp_begin(struct on_tcp *call, int fd, size_t length, 
                            !conn->error & (length / MEET_CALL_EFFORT <= settings.shift_after);
 
     *call = (struct on_tcp){conn, conn->generation};
-    *raw_count_of(conn, is_write) += is_simple;
+    if (LIKELY(is_simple))
+        raw_call_begin(conn, is_write);
+    if (!is_write)
+        hidden_note_read_flags(conn, flags);
     conn_unlock(conn);
     signals_resume();
     return is_simple;
@@ -45,7 +45,6 @@ static HOT_INLINE bool on_tcp_begin(struct on_tcp *call, int fd, size_t length, 
 static HOT_INLINE ssize_t on_tcp_end(const struct on_tcp *call, ssize_t result, bool is_write)
 {
     struct conn *conn = call->conn;
-    unsigned *const raw_count = raw_count_of(conn, is_write);
     const uint64_t bytes = result > 0 ? (uint64_t)result : 0;
     const uint64_t effort = bytes > MEET_CALL_EFFORT ? bytes : bytes ? MEET_CALL_EFFORT : 0;
 
@@ -53,12 +52,13 @@ static HOT_INLINE ssize_t on_tcp_end(const struct on_tcp *call, ssize_t result, 
     conn_lock(conn);
 
     const bool is_simple = (conn->generation == call->generation) &
-                           (conn->phase == PHASE_COUNTING) & (*raw_count > 0) &
-                           (conn->record != &conn->facts) &
+                           (conn->phase == PHASE_COUNTING) & (conn->record != &conn->facts) &
                            ((conn->effort + effort) / MEET_CALL_EFFORT < settings.shift_after);
 
     if (LIKELY(is_simple)) {
-        --*raw_count;
+        raw_call_end(conn, call->generation, is_write);
+        if (!is_write)
+            hidden_note_read_result(conn, result < 0);
         (is_write ? conn->record->sent : conn->record->received)[PATH_TCP] += bytes;
         conn->effort += effort;
     }

@@ -1,6 +1,8 @@
 #include "stream/options.h"
 
 #include "base/compiler.h"
+#include "base/sys.h"
+#include "stream/kernel.h"
 
 #include <netinet/in.h>
 #include <netinet/tcp.h>
@@ -13,22 +15,29 @@ static const int socket_options[] = {
     SO_RCVTIMEO_OLD, SO_SNDTIMEO_OLD, SO_RCVTIMEO_NEW, SO_SNDTIMEO_NEW,
     SO_PRIORITY, SO_MARK, SO_DONTROUTE, SO_BINDTODEVICE, SO_BINDTOIFINDEX,
     SO_INCOMING_CPU, SO_BUSY_POLL, SO_ATTACH_REUSEPORT_CBPF, SO_ATTACH_REUSEPORT_EBPF,
+    SO_PREFER_BUSY_POLL, SO_BUSY_POLL_BUDGET, SO_ZEROCOPY,
 };
 
 static const int tcp_options[] = {
     TCP_NODELAY, TCP_CORK, TCP_QUICKACK, TCP_MAXSEG, TCP_CONGESTION, TCP_WINDOW_CLAMP,
     TCP_KEEPIDLE, TCP_KEEPINTVL, TCP_KEEPCNT, TCP_USER_TIMEOUT, TCP_SYNCNT, TCP_LINGER2,
     TCP_DEFER_ACCEPT, TCP_FASTOPEN, TCP_NOTSENT_LOWAT, TCP_THIN_LINEAR_TIMEOUTS, TCP_SAVE_SYN,
+    TCP_INQ,
 };
 
 static const int ip_options[] = {
     IP_TOS, IP_TTL, IP_FREEBIND, IP_TRANSPARENT, IP_BIND_ADDRESS_NO_PORT, IP_MTU_DISCOVER,
-    IP_RECVERR, IP_MULTICAST_ALL,
+    IP_RECVERR, IP_MULTICAST_ALL, IP_PKTINFO,
 };
 
 static const int ipv6_options[] = {
     IPV6_V6ONLY, IPV6_TCLASS, IPV6_UNICAST_HOPS, IPV6_FREEBIND, IPV6_TRANSPARENT,
     IPV6_MTU_DISCOVER, IPV6_RECVERR, IPV6_MULTICAST_HOPS, IPV6_MULTICAST_ALL,
+};
+/* These do nothing while they are 0. */
+static const int switches[] = {
+    SO_TIMESTAMP_OLD, SO_TIMESTAMP_NEW, SO_TIMESTAMPNS_OLD, SO_TIMESTAMPNS_NEW,
+    SO_TIMESTAMPING_OLD, SO_TIMESTAMPING_NEW, SO_RXQ_OVFL, SO_RCVLOWAT,
 };
 /* clang-format on */
 
@@ -43,17 +52,42 @@ static const struct {
     {IPPROTO_IPV6, ipv6_options, COUNT_OF(ipv6_options)},
 };
 
-OFTEN bool option_is_harmless(int level, int name, const void *value, socklen_t length)
+static OFTEN bool is_among(int name, const int *names, size_t count)
 {
-    if (level == SOL_SOCKET && name == SO_RCVLOWAT && value && length >= sizeof(int)) {
-        int bytes;
-
-        memcpy(&bytes, value, sizeof bytes);
-        return bytes == 0 || bytes == 1;
-    }
-    for (size_t i = 0; i < COUNT_OF(harmless); i++)
-        for (size_t j = 0; harmless[i].level == level && j < harmless[i].count; j++)
-            if (harmless[i].names[j] == name)
-                return true;
+    for (size_t i = 0; i < count; i++)
+        if (names[i] == name)
+            return true;
     return false;
+}
+
+OFTEN bool option_is_always_harmless(int level, int name)
+{
+    for (size_t i = 0; i < COUNT_OF(harmless); i++)
+        if (harmless[i].level == level)
+            return is_among(name, harmless[i].names, harmless[i].count);
+    return false;
+}
+
+/* Until it has a key, kernel TLS passes every byte through. */
+static bool has_tls(int fd)
+{
+    char name[16] = "";
+    socklen_t length = sizeof name;
+
+    sys_getsockopt(fd, IPPROTO_TCP, TCP_ULP, name, &length);
+    return strncmp(name, "tls", sizeof name) == 0;
+}
+
+bool option_has_effect(int fd, int level, int name)
+{
+    if (level == IPPROTO_TCP && name == TCP_ULP)
+        return !has_tls(fd);
+    if (level == SOL_SOCKET && is_among(name, switches, COUNT_OF(switches)))
+        return kernel_get_int(fd, level, name) != (name == SO_RCVLOWAT ? 1 : 0);
+    return true;
+}
+
+bool option_would_spoil_replay(int fd, int level, int name)
+{
+    return level == SOL_TLS ? has_tls(fd) : level == IPPROTO_TCP && name == TCP_REPAIR;
 }

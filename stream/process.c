@@ -9,8 +9,10 @@
 #include "stream/escape.h"
 #include "stream/family.h"
 #include "stream/meet.h"
+#include "stream/raw_call.h"
 #include "stream/records.h"
 #include "stream/report.h"
+#include "stream/sleep.h"
 #include "stream/table.h"
 
 #include <pthread.h>
@@ -25,8 +27,11 @@ static void load_configuration(void)
 
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
     lock_take(&table_lock);
-    if (!started)
+    if (!started) {
         configured = config_load();
+        raw_call_start();
+        service_after_stop(sleep_after_stop);
+    }
     started = true;
     lock_release(&table_lock);
     pthread_setcancelstate(cancel_state, NULL);
@@ -57,8 +62,7 @@ bool stream_is_inert(void)
     return inert;
 }
 
-/* Not from inside the library, as when a fault's handler exits: this thread may hold any lock. */
-static bool may_act(void)
+bool stream_may_act(void)
 {
     return started && !inert && signal_state.depth == 0 && !service_is_this_thread() &&
            !self_is_borrowed();
@@ -73,7 +77,7 @@ bool stream_is_active(void)
 {
     bool active = false;
 
-    if (!may_act())
+    if (!stream_may_act())
         return false;
 
     const int saved_errno = stream_enter();
@@ -97,7 +101,7 @@ static void finish_close(struct conn *conn, void *deadline)
 
 void stream_exit(void)
 {
-    if (!may_act())
+    if (!stream_may_act())
         return;
 
     const int saved_errno = stream_enter();
@@ -155,7 +159,9 @@ static void leave(struct conn *conn, void *unused)
 
 bool stream_before_exec(void)
 {
-    if (!may_act())
+    if (started && !inert && self_is_borrowed())
+        stream_escape_inheritable();
+    if (!stream_may_act())
         return false;
 
     const int saved_errno = stream_enter();
@@ -186,7 +192,7 @@ void stream_after_failed_exec(void)
 
 static bool suspend(enum reason reason)
 {
-    if (!may_act())
+    if (!stream_may_act())
         return false;
 
     const int saved_errno = stream_enter();
@@ -211,7 +217,7 @@ void stream_resume(void)
 
 void stream_before_thread_ban(void)
 {
-    if (!may_act())
+    if (!stream_may_act())
         return;
 
     const int saved_errno = stream_enter();
@@ -235,7 +241,7 @@ static void escape_each(enum reason reason, bool only_shared)
 
 void stream_abandon_all(void)
 {
-    if (!may_act())
+    if (!stream_may_act())
         return;
 
     const int saved_errno = stream_enter();
@@ -246,7 +252,7 @@ void stream_abandon_all(void)
 
 bool stream_vacate(void)
 {
-    if (own_fd_next(0) < 0 || !may_act())
+    if (own_fd_next(0) < 0 || !stream_may_act())
         return false;
 
     const int saved_errno = stream_enter();

@@ -24,6 +24,9 @@ bool stream_start(void);
 bool stream_is_configured(void);
 bool stream_is_inert(void);
 
+/* Not from inside the library, as when a fault's handler exits: this thread may hold any lock. */
+bool stream_may_act(void);
+
 /* Whether any connection has a link, or may get one. */
 bool stream_is_active(void);
 

@@ -135,6 +135,7 @@ static void accept_proof(struct conn *conn, struct proof_bytes *proof)
 
     kernel_receive(conn->fd, &into, sizeof *proof, LINK_CONSUME);
     conn->rx.tcp_read += sizeof *proof;
+    conn->overhead_received += sizeof *proof;
     expect_nothing(conn);
     trust(conn);
     notes_post(conn, NOTE_SECRET, le64toh(proof->secret[0]), le64toh(proof->secret[1]), 0);

@@ -1,6 +1,7 @@
 #include "stream/readiness.h"
 
 #include "base/sys.h"
+#include "stream/activity.h"
 #include "stream/engine.h"
 #include "stream/kernel.h"
 #include "stream/proof.h"
@@ -143,6 +144,7 @@ void conn_arm(struct conn *conn, unsigned interest)
     if (wants & LINK_OUT)
         stall_watch(conn);
     conn_flush(conn);
+    activity_sample(conn);
     conn->attended = true;
     link->ops->arm(link, wants);
 }

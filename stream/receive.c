@@ -4,10 +4,15 @@
 #include "stream/call.h"
 #include "stream/close.h"
 #include "stream/engine.h"
+#include "stream/hidden.h"
+#include "stream/kernel.h"
+#include "stream/mode.h"
 #include "stream/process.h"
 #include "stream/readiness.h"
 #include "stream/rx_take.h"
 #include "stream/table.h"
+
+#include <limits.h>
 
 /* The kernel has these, if anyone does: a writer hands back before it sends urgent data. */
 #define KERNEL_ONLY_FLAGS (MSG_OOB | MSG_ERRQUEUE)
@@ -115,9 +120,11 @@ static ssize_t try_read(struct conn *conn, struct io *io)
         return count > 0 ? (ssize_t)count : -EAGAIN;
     }
     call_reclaim(conn);
+    raw_call_write_off(conn, false);
 
     const ssize_t count = take_some(conn, &io->bytes, take_of(io->flags));
 
+    hidden_note_read_result(conn, count == -EAGAIN);
     if (count > 0)
         meet_count(conn, (size_t)count);
     /* The read may have reached the end of the link's bytes, or of the leftover. */
@@ -146,6 +153,17 @@ static ssize_t read_and_wait(struct wait *wait, struct io *io)
     return call_result(wait->conn, total, count);
 }
 
+/* TCP_INQ counts a FIN as a byte, so that a reader goes on until it has seen the end. */
+static int queue_of(struct conn *conn)
+{
+    if (conn->phase != PHASE_ENGAGED)
+        return (int)kernel_unread(conn->fd) + kernel_input_ended(conn->fd);
+
+    const bool has_ended = !conn->rx.shut && (conn_events(conn, POLLIN | POLLRDHUP) & POLLRDHUP);
+
+    return (int)min_size(rx_available(conn) + has_ended, INT_MAX);
+}
+
 static ssize_t serve(struct conn *conn, struct io *io)
 {
     struct wait wait = {.conn = conn, .interest = POLLIN, .flags = io->flags};
@@ -156,6 +174,9 @@ static ssize_t serve(struct conn *conn, struct io *io)
                                ? peek(&wait, io)
                                : read_and_wait(&wait, io);
 
+    io->has_queue = io->has_queue && (result < 0 || mode_reports_queue(conn));
+    if (io->has_queue && result >= 0)
+        io->queue = queue_of(conn);
     if (LIKELY(conn->descriptors > 0))
         conn->calls--;
     else
@@ -167,6 +188,7 @@ static bool is_served(struct conn *conn, const struct io *io)
 {
     if (UNLIKELY(io->flags & KERNEL_ONLY_FLAGS))
         return false;
+    hidden_note_read_flags(conn, io->flags);
     if (LIKELY(conn->phase == PHASE_ENGAGED) || conn->error)
         return conn->phase == PHASE_ENGAGED || (!(io->flags & MSG_PEEK) && io->bytes.left > 0);
     return call_is_served_early(conn, io->flags & MSG_WAITALL ? io->bytes.left : 0) &&
@@ -184,7 +206,7 @@ bool stream_receive(int fd, struct io *io)
         const ssize_t result = served ? serve(conn, io) : 0;
 
         if (conn && !served && !(io->flags & KERNEL_ONLY_FLAGS))
-            call_leave_to_kernel(conn, io, &conn->raw_readers);
+            call_leave_to_kernel(conn, io, false);
         if (conn)
             conn_unlock(conn);
         stream_leave(saved_errno);

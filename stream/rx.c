@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "stream/engine.h"
+#include "stream/hidden.h"
 #include "stream/kernel.h"
 #include "stream/notes.h"
 #include "stream/proof.h"
@@ -45,10 +46,15 @@ static void offer(struct conn *conn)
 {
     if (!kernel_bytes_read(conn->fd, &conn->rx.tcp_read)) {
         stop(conn, false);
-        return;
+    } else if (hidden_read_is_proven(conn, conn->rx.tcp_read)) {
+        /* Its writes may be hidden too. */
+        conn_begin_hand_back(conn, REASON_HIDDEN_IO);
+        notes_post(conn, NOTE_HAND_BACK, REASON_HIDDEN_IO, 0, 0);
+        stop(conn, false);
+    } else {
+        notes_post(conn, NOTE_OFFER, 0, 0, 0);
+        enter(conn, RX_OFFERED);
     }
-    notes_post(conn, NOTE_OFFER, 0, 0, 0);
-    enter(conn, RX_OFFERED);
 }
 
 void rx_advance(struct conn *conn)
@@ -60,7 +66,7 @@ void rx_advance(struct conn *conn)
     /* Stopping at the end lets the writer go on to the kernel's own shutdown. */
     if (rx->stop_wanted || (rx->ended && conn->link->consumed == conn->link->arrived))
         stop(conn, false);
-    else if (rx->state == RX_TCP && conn->raw_readers == 0)
+    else if (rx->state == RX_TCP && hidden_waits_are_seen(conn) && conn->raw_readers == 0)
         offer(conn);
     else if (rx->state == RX_OFFERED && rx->asked_until)
         proof_admit(conn);
@@ -213,8 +219,10 @@ static void judge_bytes(struct conn *conn, size_t unread)
         conn_fail_link(conn, REASON_LINK_FAILED);
         into = cursor_of(&record, sizeof record);
         if (rx->state == RX_ORPHANED &&
-            kernel_receive(conn->fd, &into, sizeof record, LINK_CONSUME) > 0)
+            kernel_receive(conn->fd, &into, sizeof record, LINK_CONSUME) > 0) {
             expect_replay(conn, le64toh(record.from));
+            conn->overhead_received += sizeof record + rx->skip;
+        }
     } else if (rx->fin_seen || doubted_long_enough(conn)) {
         /* One byte of payload matches a marker now and then; more do so too rarely to risk it. */
         if (peeked == 1)

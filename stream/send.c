@@ -1,5 +1,6 @@
 /* The send() family and sendfile(), with the kernel's answers. */
 #include "base/real.h"
+#include "stream/activity.h"
 #include "stream/at_once.h"
 #include "stream/blocking.h"
 #include "stream/call.h"
@@ -62,6 +63,7 @@ static ssize_t try_write(struct wait *wait, struct io *io)
             return (ssize_t)lent;
     }
     call_reclaim(conn);
+    raw_call_write_off(conn, true);
 
     const ssize_t count = tx_give(conn, &io->bytes, io->flags & MSG_MORE);
 
@@ -75,8 +77,11 @@ static ssize_t next_bytes(struct conn *conn, struct io *io)
 {
     if (io->bytes.left > 0 || !io->file || io->file->left == 0)
         return (ssize_t)io->bytes.left;
+
+    const int socket = conn->fd;
+
     conn_unlock(conn);
-    const ssize_t count = file_source_refill(io->file, &io->bytes);
+    const ssize_t count = file_source_refill(io->file, socket, &io->bytes);
     conn_lock(conn);
     return count;
 }
@@ -89,6 +94,8 @@ static ssize_t write_and_wait(struct sending *sending)
 
     while ((count = next_bytes(conn, sending->io)) > 0) {
         count = try_write(wait, sending->io);
+        if (UNLIKELY(activity_is_idle(conn)))
+            activity_sample(conn);
         if (count > 0) {
             sending->total += (size_t)count;
             wait_succeeded(wait);
@@ -99,7 +106,7 @@ static ssize_t write_and_wait(struct sending *sending)
         conn_note_full(conn);
         count = wait_step(wait);
         if (count == -EAGAIN)
-            stall_watch(conn);
+            stall_watch_refusal(conn, wait->deadline == 0);
         if (count != 0)
             break;
     }
@@ -141,7 +148,7 @@ static ssize_t serve(struct conn *conn, struct io *io)
 
     conn_refresh(conn, LINK_OUT);
     if (LIKELY(conn->steady && tx_writes_link(&conn->tx) && io->bytes.left > 0 &&
-               io->bytes.left < conn->link->lend_threshold)) {
+               io->bytes.left < conn->short_way_limit)) {
         count = tx_give_link(conn, &io->bytes);
         if (LIKELY(io->bytes.left == 0))
             return (ssize_t)count;
@@ -151,8 +158,11 @@ static ssize_t serve(struct conn *conn, struct io *io)
 
 static bool is_served(struct conn *conn, const struct io *io)
 {
-    return LIKELY(conn->phase == PHASE_ENGAGED) || conn->error ||
-           call_is_served_early(conn, io->file ? io->file->left : io->bytes.left);
+    if (conn->error)
+        return true;
+    if (LIKELY(conn->phase == PHASE_ENGAGED))
+        return !io->file || !tx_may_bypass(&conn->tx);
+    return call_is_served_early(conn, io->bytes.left) && !io->file;
 }
 
 size_t stream_send_rest(struct conn *conn, const char *bytes, size_t length, int flags, size_t sent)
@@ -170,11 +180,15 @@ bool stream_send(int fd, struct io *io)
 
         const int saved_errno = stream_enter();
         struct conn *conn = table_use(fd, REASON_FORK);
+
+        if (conn && io->file)
+            conn_refresh(conn, LINK_OUT);
+
         const bool served = conn && is_served(conn, io);
         const ssize_t result = served ? serve(conn, io) : 0;
 
         if (conn && !served)
-            call_leave_to_kernel(conn, io, &conn->raw_writers);
+            call_leave_to_kernel(conn, io, true);
         if (conn)
             conn_unlock(conn);
         stream_leave(saved_errno);

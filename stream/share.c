@@ -75,6 +75,7 @@ static void allot(struct conn *conn, const struct allotment *allotment)
     conn->holds_share = true;
     conn->share->word = share_word(engaged ? SHARE_ENGAGED : SHARE_CLAIMED, self_pid());
     conn->share->holders = 1;
+    conn->share->expired = conn->mode.expired;
     conn->share->park = (char *)&shares[allotment->count] + index * allotment->park_size;
     conn->share->park_size = allotment->park_size;
     if (engaged && !heed(conn))
@@ -99,6 +100,12 @@ static bool is_idle(const struct conn *conn)
            conn->raw_writers == 0 && conn->watchers.length == 0;
 }
 
+void share_offer(struct conn *conn)
+{
+    if (conn->holds_share && is_idle(conn) && move_claim(conn, SHARE_OPEN))
+        conn->foreign = true;
+}
+
 static void prepare(struct conn *conn, void *argument)
 {
     const struct allotment *allotment = argument;
@@ -113,8 +120,7 @@ static void prepare(struct conn *conn, void *argument)
         return;
     conn->share->holders++;
     /* A server may read a request and then leave the connection to its child. */
-    if (is_idle(conn) && move_claim(conn, SHARE_OPEN))
-        conn->foreign = true;
+    share_offer(conn);
 }
 
 void share_before_fork(void)
@@ -223,6 +229,13 @@ void share_claim(struct conn *conn, enum reason reason)
     }
 }
 
+bool share_reserve(struct conn *conn)
+{
+    if (conn->foreign && conn->share && move(conn, share_word(SHARE_OPEN, 0), SHARE_CLAIMED))
+        conn->foreign = false;
+    return !conn->foreign || (conn->share && share_state_of(conn->share->word) == SHARE_PLAIN);
+}
+
 bool share_is_ours(const struct conn *conn)
 {
     return !conn->share || conn->share->word == share_word(SHARE_CLAIMED, self_pid());
@@ -236,17 +249,6 @@ bool share_is_engaged_elsewhere(const struct conn *conn)
     const uint32_t word = conn->share->word;
 
     return share_state_of(word) == SHARE_ENGAGED || share_state_of(word) == SHARE_PARKED;
-}
-
-void share_note_mode_change(const struct conn *conn)
-{
-    if (conn->share)
-        conn->share->mode_changes++;
-}
-
-uint32_t share_mode_changes(const struct conn *conn)
-{
-    return conn->share ? conn->share->mode_changes : 0;
 }
 
 bool share_engage(struct conn *conn)

@@ -27,9 +27,11 @@ bool share_is_ours(const struct conn *conn);
 /* Whether another process has a link on it, or has parked what one left. */
 bool share_is_engaged_elsewhere(const struct conn *conn);
 
-/* O_NONBLOCK and the timeouts belong to the socket, so a change in one process holds for all. */
-void share_note_mode_change(const struct conn *conn);
-uint32_t share_mode_changes(const struct conn *conn);
+/* Claims it if nobody has, and never sleeps. False if another process may shift it. */
+bool share_reserve(struct conn *conn);
+
+/* Leaves an idle connection to whichever process uses it next. */
+void share_offer(struct conn *conn);
 
 /* From now on other processes must ask. False if one has already used it. */
 bool share_engage(struct conn *conn);

@@ -16,7 +16,8 @@ enum share_state {
 struct share {
     _Atomic uint32_t word; /* the state, above the owner's pid */
     _Atomic int32_t holders;
-    _Atomic uint32_t mode_changes;
+    _Atomic uint32_t mode_changes; /* these two are mode.c's */
+    _Atomic uint32_t expired;
     _Atomic uint8_t wanted; /* enum reason */
     _Atomic uint8_t reason;
     _Atomic bool reported;

@@ -18,6 +18,20 @@ struct bell {
     _Atomic bool rung;
 };
 
+/* No answer of poll()'s. */
+#define UNTOUCHED ((short)-1)
+
+struct light_sleep {
+    struct list_node node;
+    const struct sleep *sleep;
+    bool was_stopped;
+};
+
+static struct stoppable {
+    struct lock lock;
+    struct list sleeps;
+} stoppable;
+
 static struct pool pool = POOL_OF(struct bell);
 
 static struct bells {
@@ -131,28 +145,73 @@ static int poll_until(const struct sleep *sleep)
     return count < 0 ? -errno : count;
 }
 
+static void enlist(struct light_sleep *light)
+{
+    if (!light->sleep->ends_at_stop)
+        return;
+    light->sleep->fds[0].revents = UNTOUCHED;
+    lock_take(&stoppable.lock);
+    list_append(&stoppable.sleeps, &light->node);
+    lock_release(&stoppable.lock);
+}
+
+static void end_light_sleep(struct light_sleep *light)
+{
+    signal_state.tripwire = NULL;
+    if (!light->sleep->ends_at_stop)
+        return;
+    lock_take(&stoppable.lock);
+    list_remove(&stoppable.sleeps, &light->node);
+    lock_release(&stoppable.lock);
+}
+
 static void unwind(void *argument)
 {
-    const struct sleep *sleep = argument;
+    struct light_sleep *light = argument;
 
-    signal_state.tripwire = NULL;
-    sleep->cancelled(sleep->argument);
+    end_light_sleep(light);
+    light->sleep->cancelled(light->sleep->argument);
     signals_resume();
 }
 
 /* A signal caught just before the system call makes it return at once, through the tripwire. */
 static int sleep_lightly(const struct sleep *sleep)
 {
+    struct light_sleep light = {.sleep = sleep};
     volatile int result = -EINTR;
 
+    enlist(&light);
     signal_state.tripwire = &sleep->fds[0].fd;
     if (!signals_caught_outside(sleep->mask)) {
-        pthread_cleanup_push(unwind, (void *)sleep);
+        pthread_cleanup_push(unwind, &light);
         result = poll_until(sleep);
         pthread_cleanup_pop(false);
     }
-    signal_state.tripwire = NULL;
-    return result;
+    end_light_sleep(&light);
+    return light.was_stopped ? SLEEP_STOPPED : result;
+}
+
+static void wake(struct conn *conn, void *unused)
+{
+    (void)unused;
+    conn_wake(conn);
+}
+
+/* The kernel restarts ppoll() after a stop, but has written its answers once by then. */
+void sleep_after_stop(void)
+{
+    bool any = false;
+
+    lock_take(&stoppable.lock);
+    LIST_EACH (node, &stoppable.sleeps) {
+        struct light_sleep *light = CONTAINER_OF(node, struct light_sleep, node);
+
+        light->was_stopped = light->sleep->fds[0].revents != UNTOUCHED;
+        any |= light->was_stopped;
+    }
+    lock_release(&stoppable.lock);
+    if (any)
+        conn_for_each(wake, NULL);
 }
 
 int sleep_on(const struct sleep *sleep)
@@ -177,4 +236,5 @@ void sleep_after_fork(void)
         close_all(&bells.taken);
     }
     bells = (struct bells){0};
+    stoppable = (struct stoppable){0};
 }

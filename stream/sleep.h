@@ -3,6 +3,7 @@
 
 #include "stream/conn.h"
 
+#include <errno.h>
 #include <poll.h>
 #include <signal.h>
 
@@ -32,13 +33,19 @@ struct sleep {
     const sigset_t *mask;
     struct bell *bell;
     bool wants_bell;
+    bool ends_at_stop; /* as the kernel's call would, when the process is stopped and continued */
 
     /* Runs if the thread is cancelled. If NULL, neither that nor a caught signal ends the sleep. */
     void (*cancelled)(void *argument);
     void *argument;
 };
 
+#define SLEEP_STOPPED (-ERESTART)
+
 /* With signals deferred and no lock held. Returns what ppoll() does, or a negative errno. */
 int sleep_on(const struct sleep *sleep);
+
+/* On the service thread. */
+void sleep_after_stop(void);
 
 void sleep_after_fork(void);

@@ -27,6 +27,19 @@ void stall_watch(struct conn *conn)
     service_wake_at(&conn->task, stall_limit(conn, true));
 }
 
+void stall_watch_refusal(struct conn *conn, bool is_non_blocking)
+{
+    if (is_non_blocking && conn->tx.state == TX_LINK)
+        conn->tx.refused_at = conn->link->sent;
+    stall_watch(conn);
+}
+
+/* Whether neither a write nor a wait has seen the room since a write was refused. */
+static bool room_is_unclaimed(const struct conn *conn)
+{
+    return conn->tx.blocked && conn->tx.refused_at == conn->link->sent && !conn->tx.shut;
+}
+
 void stall_check(struct conn *conn, uint64_t now)
 {
     const struct link *link = conn->link;
@@ -35,19 +48,19 @@ void stall_check(struct conn *conn, uint64_t now)
         return;
     if (now >= stall_limit(conn, true))
         conn_refresh(conn, LINK_IN | LINK_OUT | LINK_DELIVERY);
-    if (conn->tx.state != TX_LINK || link->writable) {
+    if (conn->tx.state != TX_LINK || (link->writable && !room_is_unclaimed(conn))) {
         conn->stall_since = 0;
         return;
     }
     if (link->released != conn->stall_released || link->lent || conn->rx.fetching)
         restart_stall_clock(conn, now);
 
-    const bool mutual = link->consumed == conn->stall_consumed &&
+    const bool mutual = !link->writable && link->consumed == conn->stall_consumed &&
                         link->arrived - link->consumed >= link->receive_window / 2;
 
     conn->stall_consumed = now >= stall_limit(conn, true) ? link->consumed : conn->stall_consumed;
     if (now >= stall_limit(conn, mutual))
-        conn_hand_back(conn, REASON_STALL);
+        conn_hand_back(conn, link->writable ? REASON_HIDDEN_IO : REASON_STALL);
     else
         service_wake_at(&conn->task, clock_earlier(stall_limit(conn, false), now + MUTUAL_STALL));
 }

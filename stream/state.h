@@ -75,6 +75,7 @@ struct tx {
     uint64_t hold_until;
     uint64_t
         doomed_until;     /* the reader has closed with bytes unread, and its reset is on its way */
+    uint64_t refused_at;  /* the link offset at which a non-blocking write last found no room */
     size_t precounted;    /* of a loan that ended in a replay; see tx_count_loan() */
     struct spill backlog; /* goes out before any new byte */
     char *hold_end;       /* how far writes may extend the backlog while they are held */

@@ -2,8 +2,10 @@
 
 #include "base/clock.h"
 #include "base/sys.h"
+#include "stream/activity.h"
 #include "stream/close.h"
 #include "stream/engine.h"
+#include "stream/hidden.h"
 #include "stream/kernel.h"
 #include "stream/meet.h"
 #include "stream/rx.h"
@@ -11,6 +13,8 @@
 #include "stream/sleep.h"
 #include "stream/stall.h"
 #include "stream/tx.h"
+
+#include <netinet/tcp.h>
 
 /*
  * If the service slept on a link's descriptor beside the program, each wake-up would cost two.
@@ -31,6 +35,7 @@ static void tend_kernel(struct task *task)
 
         rx_inspect(conn);
         conn_advance(conn);
+        hidden_check(conn, clock_now());
         conn->edges += is_news;
         conn_wake(conn);
         if (conn->closed || !conn->link)
@@ -54,7 +59,9 @@ void tend_clear(struct conn *conn)
     conn->tx = (struct tx){.precounted = conn->tx.precounted};
     conn->proof = (struct proof){0};
     conn->steady = conn->link_dead = conn->handing_back = conn->may_meet_again = false;
-    conn->lease_until = conn->stall_since = conn->service_wants = 0;
+    conn->lease_until = conn->stall_since = conn->unread_until = conn->service_wants = 0;
+    conn->activity.sent = conn->activity.arrived = conn->activity.busy_since = 0;
+    conn->short_way_limit = 0;
 }
 
 /* The areas are reserved now, so that leaving the link never depends on finding memory. */
@@ -89,6 +96,7 @@ bool tend_engage(struct conn *conn, struct link *link)
         return false;
     }
     conn->link = link;
+    link->no_delay = kernel_get_int(conn->fd, IPPROTO_TCP, TCP_NODELAY);
     conn->rx.leftover_path = link->copy_path;
     conn->proof.trusted = link->local;
     conn->proof.deadline = clock_now() + settings.meet_timeout_ms * MILLISECOND;
@@ -121,6 +129,7 @@ static void release_link(struct conn *conn)
 {
     struct link *link = conn->link;
 
+    activity_sample(conn);
     conn_tell(conn, CHANGE_LINK_ENDING, -1);
     service_unwatch(link->fd);
     if (link->arrived > 0 && conn->proof.trusted)
@@ -193,12 +202,14 @@ static void tend_link(struct conn *conn)
 
     if (link->ops->tend && link->ops->tend(link, now))
         conn_wake(conn);
-    conn_refresh(conn, 0);
+    activity_check(conn, now);
     if (!conn->link_dead)
         check_deadlines(conn, now);
     conn_advance(conn);
     if (!conn->link_dead && !renew_lease(conn, now))
         listen_to_link(conn);
+    /* What came just before the link was armed rings no bell. */
+    activity_sample(conn);
 }
 
 /* Once the peer's kernel has all that was sent, and the FIN, a reset can destroy nothing. */
@@ -220,6 +231,7 @@ static void tend_engaged(struct conn *conn)
         conn_hand_back(conn, wanted);
     if (conn_has_live_link(conn))
         tend_link(conn);
+    hidden_check(conn, clock_now());
     conn_advance(conn);
     if (conn->link && conn_link_is_spent(conn))
         release_link(conn);

@@ -54,6 +54,7 @@ static void enter(struct conn *conn, enum tx_state state)
 
 static void prepend(struct conn *conn, const void *bytes, size_t length)
 {
+    conn->overhead_sent += length;
     conn->tx.backlog.head -= length;
     memcpy(conn->tx.backlog.head, bytes, length);
 }
@@ -261,6 +262,11 @@ void tx_advance(struct conn *conn)
     if (tx->state == TX_LINK)
         advance_on_link(conn);
     tx_update_guard(conn);
+    /* The kernel knows nothing of a write that the link refused. */
+    if (tx->refused_at && tx->state == TX_BACK && !tx_is_barred(tx)) {
+        kernel_announce_room(conn->fd);
+        tx->refused_at = 0;
+    }
     if (tx->shut && !tx->shut_done && may_send_fin(conn)) {
         sys_shutdown(conn->fd, SHUT_WR);
         tx->shut_done = true;
@@ -388,13 +394,18 @@ void tx_abandon(struct conn *conn)
     enter(conn, TX_BACK);
 }
 
-size_t tx_unsent(struct conn *conn)
+size_t tx_unsent_on_link(const struct conn *conn)
 {
     const struct link *link = conn->link;
-    size_t bytes = kernel_unacknowledged(conn->fd) + spill_length(&conn->tx.backlog);
 
     /* As with TCP, bytes that wait at the reader count only once they hold the writer up. */
-    if (conn->tx.state == TX_LINK && (!link->writable || !link->delivered))
-        bytes += link->sent - link->released;
-    return bytes;
+    return conn->tx.state == TX_LINK && (!link->delivered || (!link->writable && !conn->tx.shut))
+               ? link->sent - link->released
+               : 0;
+}
+
+size_t tx_unsent(struct conn *conn)
+{
+    return kernel_unacknowledged(conn->fd) + spill_length(&conn->tx.backlog) +
+           tx_unsent_on_link(conn);
 }

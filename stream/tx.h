@@ -39,8 +39,9 @@ void tx_abandon(struct conn *conn);
 /* Counts the bytes of a loan that has ended. */
 void tx_count_loan(struct conn *conn, size_t done);
 
-/* SIOCOUTQ. */
+/* SIOCOUTQ, and the link's part of it. */
 size_t tx_unsent(struct conn *conn);
+size_t tx_unsent_on_link(const struct conn *conn);
 
 static inline bool tx_needs_link(const struct tx *tx)
 {
@@ -63,6 +64,13 @@ static inline bool tx_is_flushed(const struct tx *tx)
 static inline bool tx_is_barred(const struct tx *tx)
 {
     return tx->backlog.head != tx->backlog.tail || tx->doomed_until || tx->state == TX_CLOSED;
+}
+
+/* Whether nothing here needs to see the next bytes, or to go before them. */
+static inline bool tx_may_bypass(const struct tx *tx)
+{
+    return !tx_is_barred(tx) && !tx->shut &&
+           (tx->state == TX_BACK || (tx->state == TX_TCP && !tx->offered));
 }
 
 static inline bool tx_writes_link(const struct tx *tx)

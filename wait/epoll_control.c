@@ -57,6 +57,7 @@ static int modify(struct epoll_item *item, struct epoll_event *event)
         return -ERESTART;
     }
     item->event = *event;
+    item->watcher.wants_input = event->events & EPOLLIN;
     item->disabled = false;
     item->is_fresh = true;
     if (!item->managed)
@@ -71,7 +72,8 @@ static int modify(struct epoll_item *item, struct epoll_event *event)
 /* Event loops delete and add a socket around each request; neither should cost a system call. */
 static bool may_lie_dormant(const struct epoll_item *item)
 {
-    return item->managed && item->conn->steady && !(item->event.events & EPOLLEXCLUSIVE);
+    return item->managed && item->conn->steady && item->set->wait_seen &&
+           !(item->event.events & EPOLLEXCLUSIVE);
 }
 
 static int control(struct conn *conn, struct epoll_set *set, int operation, int fd,
@@ -91,6 +93,7 @@ static int control(struct conn *conn, struct epoll_set *set, int operation, int 
     }
     if (operation == EPOLL_CTL_DEL && item && may_lie_dormant(item)) {
         item->dormant = item->disabled = true;
+        item->watcher.wants_input = false;
         return 0;
     }
     if (operation == EPOLL_CTL_ADD && item && item->managed)
@@ -110,6 +113,8 @@ static int control(struct conn *conn, struct epoll_set *set, int operation, int 
 
 static void nest(struct epoll_set *outer, struct epoll_set *inner)
 {
+    if (!outer || outer->wait_seen)
+        epoll_set_note_wait(inner);
     lock_take(&inner->lock);
     inner->watched = true;
     epoll_set_update_bell(inner);

@@ -95,6 +95,9 @@ bool epoll_item_manage(struct epoll_item *item)
         epoll_set_heat(set, item);
     }
     lock_release(&set->lock);
+    /* For the safety net, in case its waits are hidden. */
+    if (!set->wait_seen)
+        service_wake(&item->conn->task);
     return item->managed;
 }
 
@@ -121,6 +124,8 @@ void epoll_item_free(struct epoll_item *item)
     struct epoll_set *set = item->set;
 
     release_holds(item);
+    /* Some loops keep a socket in the set only while they wait for it. */
+    item->conn->evidence.waits_seen |= set->wait_seen;
     lock_take(&set->lock);
     list_remove(&item->conn->watchers, &item->watcher.node);
     list_remove(&set->members, &item->member);
@@ -180,6 +185,7 @@ static void on_closed(struct epoll_item *item)
 static void notice(struct watcher *watcher, enum change change, int fd)
 {
     struct epoll_item *item = CONTAINER_OF(watcher, struct epoll_item, watcher);
+    const bool kernel_answers = change == CHANGE_DISENGAGED || change == CHANGE_UNHEARD;
 
     if (item->dormant && change != CHANGE_WAKE) {
         epoll_item_free(item);
@@ -189,9 +195,9 @@ static void notice(struct watcher *watcher, enum change change, int fd)
         on_closed(item);
     } else if (change == CHANGE_DESCRIPTOR_CLOSED) {
         item->fd_closed |= item->fd == fd;
-    } else if (change == CHANGE_DISENGAGED && !item->managed) {
+    } else if (kernel_answers && !item->managed) {
         release_holds(item);
-    } else if (change == CHANGE_DISENGAGED && !item->disabled) {
+    } else if (kernel_answers && !item->disabled) {
         /* The kernel has no way to add a one-shot that has fired: see epoll_control.c. */
         epoll_item_give_to_kernel(item);
     } else if (item->managed && !item->dormant) {
@@ -213,7 +219,8 @@ struct epoll_item *epoll_item_make(struct conn *conn, struct epoll_set *set, int
         return NULL;
     lock_take(&set->lock);
     memset((char *)item + rest, 0, sizeof *item - rest);
-    item->watcher = (struct watcher){.notice = notice};
+    item->watcher = (struct watcher){
+        .notice = notice, .wants_input = event->events & EPOLLIN, .wait_seen = &set->wait_seen};
     item->set = set;
     item->event = *event;
     item->fd = fd;

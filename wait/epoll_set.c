@@ -18,18 +18,38 @@ static void close_inner(const struct epoll_set *set)
     own_fd_close(set->bell);
 }
 
+static bool register_tag(const struct epoll_set *set, int operation)
+{
+    struct epoll_event tag = {.events = set->wait_seen ? EPOLLIN : 0, .data.u64 = EPOLL_TAG};
+
+    return set->descriptors == 0 || sys_epoll_ctl(set->fd, operation, set->inner, &tag) == 0;
+}
+
+void epoll_set_note_wait(struct epoll_set *set)
+{
+    if (LIKELY(set->wait_seen))
+        return;
+
+    const int saved_errno = stream_enter();
+
+    lock_take(&set->lock);
+    set->wait_seen = true;
+    if (set->managed > 0)
+        register_tag(set, EPOLL_CTL_MOD);
+    lock_release(&set->lock);
+    stream_leave(saved_errno);
+}
+
 bool epoll_set_add_managed(struct epoll_set *set)
 {
     struct epoll_event bell = {.events = EPOLLIN, .data.ptr = NULL};
-    struct epoll_event tag = {.events = EPOLLIN, .data.u64 = EPOLL_TAG};
 
     if (set->managed == 0) {
         set->inner = own_fd_adopt(sys_epoll_create1(EPOLL_CLOEXEC));
         set->bell = own_fd_adopt(sys_eventfd());
         set->rung = false;
         if (sys_epoll_ctl(set->inner, EPOLL_CTL_ADD, set->bell, &bell) != 0 ||
-            (set->descriptors > 0 &&
-             sys_epoll_ctl(set->fd, EPOLL_CTL_ADD, set->inner, &tag) != 0)) {
+            !register_tag(set, EPOLL_CTL_ADD)) {
             close_inner(set);
             return false;
         }
@@ -114,7 +134,7 @@ static void add(int fd)
     lock_take(&set->lock);
     set->fd = fd;
     set->descriptors = 1;
-    set->watched = set->inherited = false;
+    set->watched = set->wait_seen = set->inherited = false;
     lock_release(&set->lock);
     if (!fd_map_set(&epoll_sets, fd, set))
         pool_give(&pool, set);

@@ -36,6 +36,7 @@ struct epoll_set {
     int bell; /* in `inner`; rung while an item is hot and somebody may be asleep */
     _Atomic bool rung;
     _Atomic bool watched;   /* by poll() or by another set, which cannot look at hot items */
+    _Atomic bool wait_seen; /* until then the tag is mute: a hidden waiter would choke on it */
     _Atomic bool inherited; /* from the parent, and not used since */
     _Atomic bool links_first;
     unsigned scans;
@@ -81,6 +82,9 @@ void epoll_forget(int fd);
 
 /* Forgets every set from `first` to `last`. */
 void epoll_forget_range(unsigned first, unsigned last);
+
+/* A thread is about to wait on it, directly or not. With no lock held. */
+void epoll_set_note_wait(struct epoll_set *set);
 
 /* With the set locked. */
 bool epoll_set_add_managed(struct epoll_set *set);

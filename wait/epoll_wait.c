@@ -54,6 +54,7 @@ static int sleep_on_set(struct epoll_set *set, const struct epoll_call *call)
                                 .count = COUNT_OF(fds),
                                 .deadline = call->deadline,
                                 .mask = outcome_lend_mask(call->mask),
+                                .ends_at_stop = true,
                                 .cancelled = count_out,
                                 .argument = set};
 
@@ -70,6 +71,8 @@ static int sleep_on_set(struct epoll_set *set, const struct epoll_call *call)
     const int result = sleep_on(&sleep);
 
     count_out(set);
+    if (result == SLEEP_STOPPED)
+        return -EINTR;
     return result < 0 && !signals_caught() ? result : 0;
 }
 
@@ -122,6 +125,7 @@ int epoll_run(const struct epoll_call *call)
 
     if (!set || call->capacity <= 0 || !call->events)
         return call->in_kernel(call);
+    epoll_set_note_wait(set);
     if (set->managed == 0)
         result = wait_in_kernel(set, call);
     if (result != -ERESTART)

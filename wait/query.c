@@ -3,8 +3,10 @@
 #include "base/clock.h"
 #include "base/scratch.h"
 #include "base/sys.h"
+#include "stream/activity.h"
 #include "stream/close.h"
 #include "stream/engine.h"
+#include "stream/hidden.h"
 #include "stream/process.h"
 #include "stream/readiness.h"
 #include "stream/sleep.h"
@@ -51,8 +53,9 @@ bool query_concerns(int fd)
     return conn ? !conn_is_settled(conn) : epoll_set_of(fd) != NULL;
 }
 
-static void attach(struct run *run, struct slot *slot, int fd)
+static void attach(struct run *run, struct slot *slot, const struct pollfd *entry)
 {
+    const int fd = entry->fd;
     struct conn *conn = table_use(fd, REASON_FORK);
 
     *slot = (struct slot){.set = conn ? NULL : epoll_set_of(fd)};
@@ -65,6 +68,8 @@ static void attach(struct run *run, struct slot *slot, int fd)
         conn->calls++;
         conn->raw_readers += slot->is_raw;
         run->followed += !slot->is_raw;
+        if (entry->events & POLL_READABLE)
+            hidden_note_wait(conn);
     }
     conn_unlock(conn);
 }
@@ -125,6 +130,8 @@ static void look_at_link(struct run *run, size_t index, enum look look)
             conn_drain(conn);
     }
     slot->on_link = conn->phase == PHASE_ENGAGED && fd_map_get(&table, entry->fd) == conn;
+    if (slot->on_link && run->query->deadline == 0)
+        activity_note_empty_look(conn);
     if (slot->on_link && look == LOOK_AND_ARM)
         conn_arm(conn, interest);
     if (slot->on_link)
@@ -272,7 +279,7 @@ static int run_in(struct run *run, void *memory)
     query->ask(query, run->entries);
     for (size_t i = 0; i < query->count; i++) {
         run->kernel[i + 1] = run->entries[i];
-        attach(run, &run->slots[i], run->entries[i].fd);
+        attach(run, &run->slots[i], &run->entries[i]);
     }
 
     int result = wait_for_answer(run);

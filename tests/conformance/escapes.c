@@ -3,6 +3,7 @@
 
 #include <execinfo.h>
 #include <linux/net_tstamp.h>
+#include <linux/tls.h>
 #include <sys/sendfile.h>
 
 #define UNREAD 30000
@@ -223,9 +224,24 @@ static void escape_by_option(int name, int value)
     expect_whole(p);
 }
 
-CASE(by_zerocopy_option, 0)
+CASE(by_zerocopy_send, 0)
 {
-    escape_by_option(SO_ZEROCOPY, 1);
+    const struct pair p = loaded_pair();
+
+    EQUAL(send_once(p.near, 10, MSG_ZEROCOPY), 10);
+    set_option(p.near->fd, SOL_SOCKET, SO_ZEROCOPY, 1);
+    put(p.near, 10);
+    expect_link(p.near);
+
+    /* The kernel sends from these pages for as long as the bytes are unread. */
+    char *bytes = map_buffer(FEW);
+
+    next_bytes(p.near, bytes, FEW);
+    EQUAL(gave(p.near, send(p.near->fd, bytes, FEW, MSG_ZEROCOPY)), FEW);
+    get_unread(p.far);
+    await_event(p.near, POLLERR);
+    MUST(recvmsg(p.near->fd, &(struct msghdr){0}, MSG_ERRQUEUE));
+    expect_whole(p);
 }
 
 CASE(by_timestamping_option, 0)
@@ -233,13 +249,22 @@ CASE(by_timestamping_option, 0)
     escape_by_option(SO_TIMESTAMPING, SOF_TIMESTAMPING_SOFTWARE);
 }
 
-/* The hand-back comes before the call, so it shows even where the kernel has no TLS. */
-CASE(by_kernel_tls_option, 0)
+/* A kernel without TLS refuses both calls, and then nothing may change. */
+CASE(by_kernel_tls_key, 0)
 {
     const struct pair p = loaded_pair();
+    const struct tls12_crypto_info_aes_gcm_128 key = {
+        .info = {TLS_1_2_VERSION, TLS_CIPHER_AES_GCM_128}};
+    const bool has_tls = setsockopt(p.near->fd, IPPROTO_TCP, TCP_ULP, "tls", 4) == 0;
 
-    CHECK(setsockopt(p.near->fd, IPPROTO_TCP, TCP_ULP, "tls", 4) == 0 || errno == ENOENT);
-    expect_whole(p);
+    CHECK(has_tls || errno == ENOENT);
+    put(p.near, FEW);
+    expect_link(p.near);
+    EQUAL(setsockopt(p.near->fd, SOL_TLS, TLS_TX, &key, sizeof key), has_tls ? 0 : -1);
+    get_unread(p.far);
+    get_unread(p.near);
+    if (has_tls)
+        expect_hand_back(p.near, REASON_ESCAPE);
 }
 
 CASE(by_low_water_option, 0)

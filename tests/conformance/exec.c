@@ -399,6 +399,67 @@ CASE(vfork_child_that_closes_the_socket_keeps_the_link, PROCESSES)
     converse(c.near, c.far);
 }
 
+enum passing {
+    KEEPS,
+    INHERITS,
+    COPIES,
+    PASSINGS
+};
+
+/* Only the child of a true vfork() shares the parent's memory. */
+static void vfork_and_exec(int fd, enum passing passing)
+{
+    static volatile bool is_shared;
+
+    is_shared = false;
+    MUST(fcntl(fd, F_SETFD, FD_CLOEXEC));
+    /* NOLINTBEGIN(clang-analyzer-security.insecureAPI.vfork,clang-analyzer-unix.Vfork) */
+    const pid_t child = vfork();
+
+    if (child == 0) {
+        is_shared = true;
+        if (passing == INHERITS)
+            fcntl(fd, F_SETFD, 0);
+        if (passing == COPIES)
+            dup2(fd, UNUSED_FD);
+        execl("/bin/true", "true", NULL);
+        _exit(1);
+    }
+    /* NOLINTEND(clang-analyzer-security.insecureAPI.vfork,clang-analyzer-unix.Vfork) */
+    reap(child);
+    CHECK(is_shared);
+}
+
+static void fork_and_exit(void)
+{
+    const pid_t child = MUST(fork());
+
+    if (child == 0)
+        _exit(0);
+    reap(child);
+}
+
+CASE(vfork_stays_vfork_until_a_shift, PROCESSES | LIMITS)
+{
+    for (int way = 0; way < 2 * PASSINGS; way++) {
+        const struct pair p = cold_pair();
+
+        trying("way %d", way);
+        exchange(p);
+        MUST(fcntl(p.far->fd, F_SETFD, FD_CLOEXEC));
+        if (way >= PASSINGS)
+            fork_and_exit();
+        vfork_and_exec(p.near->fd, way % PASSINGS);
+        if (way % PASSINGS == KEEPS)
+            warm_up(p);
+        else
+            expect_tcp(p.near, REASON_ESCAPE);
+        exchange(p);
+        close_end(p.near);
+        close_end(p.far);
+    }
+}
+
 STEP(fail_to_exec)
 {
     FAILS(execl("/nonexistent", "nonexistent", NULL), ENOENT);

@@ -178,3 +178,45 @@ CASE(no_meeting_starts_inside_a_handler, SIGNALS)
     CHECK(!on_link() || record_of(p.near).reason == REASON_SHORT);
     warm_up(p);
 }
+
+/* The thread lives on, and never calls the library again. */
+static ssize_t read_until_jump_and_rest(struct end *end, size_t unused)
+{
+    read_until_jump(end, unused);
+    return pause();
+}
+
+CASE(a_jump_out_of_a_read_on_tcp_bars_no_shift, SIGNALS)
+{
+    const struct pair p = cold_pair();
+    struct call *call = blocked_call(read_until_jump_and_rest, p.near, 0);
+
+    handle(SIGUSR1, jump_out, 0);
+    interrupt(call);
+    warm_up(p);
+    cancel_call(call);
+}
+
+static _Atomic bool may_return;
+
+static void linger_in_handler(int number)
+{
+    count_signal(number);
+    while (!may_return)
+        nap_ms(1);
+}
+
+/* To the library, a handler that takes its time looks like one that has jumped. */
+CASE(a_read_on_tcp_that_restarts_after_the_shift_gets_its_byte, SIGNALS)
+{
+    const struct pair p = cold_pair();
+    struct call *call = blocked_call(read_once, p.near, 1);
+
+    handle(SIGUSR1, linger_in_handler, SA_RESTART);
+    interrupt(call);
+    warm_up(p);
+    may_return = true;
+    put(p.far, 1);
+    EQUAL(join_call(call), 1);
+    expect_hand_back(p.near, REASON_ESCAPE);
+}

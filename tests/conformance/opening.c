@@ -38,6 +38,10 @@ CASE(nonblocking_connect_and_accept4, 0)
     await_event(p.near, POLLOUT);
     EQUAL(get_option(p.near->fd, SOL_SOCKET, SO_ERROR), 0);
     p.far->fd = MUST(accept4(listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC));
+    deliver(p.near, 1);
+    deliver(p.far, 1);
+    await_event(p.near, POLLIN);
+    await_event(p.far, POLLIN);
     warm_up(p);
     FAILS(read_once(p.near, 1), EAGAIN);
     FAILS(read_once(p.far, 1), EAGAIN);

@@ -223,3 +223,60 @@ CASE(cork_is_pulled_in_the_end, 0)
     shut(p.near, SHUT_WR);
     get_eof(p.far);
 }
+
+static void set_options_to_no_effect(int fd)
+{
+    const int on = 1;
+
+    FAILS(setsockopt(fd, IPPROTO_TCP, 9999, &on, sizeof on), ENOPROTOOPT);
+    FAILS(setsockopt(fd, SOL_SOCKET, UNKNOWN_OPTION, &on, 1), EINVAL);
+    FAILS(setsockopt(fd, IPPROTO_TCP, TCP_ULP, "none", 5), ENOENT);
+    set_option(fd, SOL_SOCKET, UNKNOWN_OPTION, 0);
+    set_option(fd, SOL_SOCKET, SO_RCVLOWAT, 1);
+    set_option(fd, SOL_SOCKET, SO_ZEROCOPY, 1);
+}
+
+CASE(options_without_effect_change_nothing, 0)
+{
+    const struct pair p = cold_pair();
+
+    set_options_to_no_effect(p.near->fd);
+    warm_up(p);
+    set_options_to_no_effect(p.far->fd);
+    exchange(p);
+}
+
+static void set_negative_timeout(int fd, int name)
+{
+    MUST(setsockopt(fd, SOL_SOCKET, name, &(struct timeval){-1, 0}, sizeof(struct timeval)));
+}
+
+CASE(negative_timeouts_have_expired, THREADS)
+{
+    const struct pair p = warm_pair();
+
+    set_negative_timeout(p.near->fd, SO_RCVTIMEO);
+    FAILS(read_once(p.near, 1), EAGAIN);
+    set_timeout(p.near, SO_RCVTIMEO, 0);
+    expect_mode(p, true);
+    set_negative_timeout(p.near->fd, SO_SNDTIMEO);
+    while (write_once(p.near, MIB) > 0)
+        continue;
+    EQUAL(errno, EAGAIN);
+    get_unread(p.far);
+}
+
+CASE(a_negative_timeout_comes_from_the_listener, 0)
+{
+    const struct pair p = new_pair();
+    union endpoint address = options.address;
+    struct pollfd listener = {listen_at(&address), POLLIN, 0};
+
+    set_negative_timeout(listener.fd, SO_RCVTIMEO);
+    p.far->fd = new_socket(0);
+    connect_to(p.far->fd, &address);
+    EQUAL(poll(&listener, 1, patience_ms()), 1);
+    p.near->fd = MUST(accept(listener.fd, NULL, NULL));
+    warm_up(p);
+    FAILS(read_once(p.near, 1), EAGAIN);
+}

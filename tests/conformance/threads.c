@@ -249,3 +249,11 @@ CASE(calls_that_need_not_wait_are_cancellation_points, THREADS | SIGNALS)
     cancel_call(start_call(read_when_cancelled, p.near, 0));
     exchange(p);
 }
+
+CASE(a_read_cancelled_on_tcp_bars_no_shift, THREADS)
+{
+    const struct pair p = cold_pair();
+
+    cancel_call(blocked_call(read_once, p.near, 1));
+    warm_up(p);
+}

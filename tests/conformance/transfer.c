@@ -1,6 +1,7 @@
 /* Every call that moves bytes, at every size. */
 #include "tests/conformance/conformance.h"
 
+#include <libgen.h>
 #include <limits.h>
 #include <sys/sendfile.h>
 #include <sys/stat.h>
@@ -234,6 +235,82 @@ CASE(sendfile_counts_only_what_fitted, 0)
     EQUAL(errno, EAGAIN);
     EQUAL(lseek(file, 0, SEEK_CUR), unread(p.far));
     get_unread(p.far);
+}
+
+static void expect_refusals(const struct end *end)
+{
+    const int file = file_for(end, 5);
+    off_t offset = 1;
+
+    FAILS(sendfile(end->fd, MUST(open("/proc/self/status", O_RDONLY)), NULL, 5), EINVAL);
+    FAILS(sendfile(end->fd, MUST(open("/", O_RDONLY)), NULL, 5), EINVAL);
+    FAILS(sendfile(end->fd, file, NULL, SIZE_MAX), EINVAL);
+    FAILS(sendfile(end->fd, file, &offset, SSIZE_MAX), EINVAL);
+    MUST(fcntl(end->fd, F_SETFL, O_APPEND));
+    FAILS(sendfile(end->fd, file, NULL, 5), EINVAL);
+    MUST(fcntl(end->fd, F_SETFL, 0));
+}
+
+CASE(sendfile_refuses_what_the_kernel_does, 0)
+{
+    const struct pair p = cold_pair();
+
+    expect_refusals(p.near);
+    warm_up(p);
+    expect_refusals(p.near);
+    exchange(p);
+}
+
+/* The build folder is the likeliest to be on a disk, where O_DIRECT demands alignment. */
+CASE(sendfile_from_a_direct_file, NATIVE)
+{
+    const struct pair p = warm_pair();
+    const size_t size = 100 * KIB;
+    char *bytes = map_buffer(size);
+    char *program = realpath("/proc/self/exe", NULL);
+    const int file = MUST(open(dirname(program), O_TMPFILE | O_RDWR | O_DIRECT, 0600));
+    struct call *reader = start_call(read_all, p.far, size);
+
+    free(program);
+    next_bytes(p.near, bytes, size);
+    EQUAL(pwrite(file, bytes, size, 0), size);
+    EQUAL(gave(p.near, sendfile(p.near->fd, file, NULL, MIB)), size);
+    join_call(reader);
+}
+
+/* The kernel sends the file's pages and not a copy, so a later change shows at the reader. */
+CASE(sendfile_is_the_kernels_until_the_shift, 0)
+{
+    const struct pair p = cold_pair();
+    const int file = MUST(memfd_create("pages", 0));
+    char byte = 'a';
+
+    EQUAL(pwrite(file, &byte, 1, 0), 1);
+    EQUAL(sendfile(p.near->fd, file, NULL, FLOOD), 1);
+    EQUAL(pwrite(file, "b", 1, 0), 1);
+    EQUAL(read(p.far->fd, &byte, 1), 1);
+    EQUAL(byte, 'b');
+    warm_up(p);
+}
+
+static ssize_t read_until_shifted_and_on(struct end *end, size_t size)
+{
+    const uint64_t last = end->received + size;
+
+    AWAIT((get(end, 32 * KIB), record_of(end).receiving_on == options.carrier));
+    return read_all(end, last - end->received);
+}
+
+CASE(one_long_sendfile_shifts, THREADS | NATIVE)
+{
+    const struct pair p = cold_pair();
+    const int file = file_for(p.near, 4 * FLOOD);
+    struct call *reader = start_call(read_until_shifted_and_on, p.far, 4 * FLOOD);
+
+    EQUAL(gave(p.near, sendfile(p.near->fd, file, NULL, 4 * FLOOD)), 4 * FLOOD);
+    join_call(reader);
+    EQUAL(record_of(p.near).carrier, options.carrier);
+    warm_up(p);
 }
 
 CASE(still_a_socket, 0)

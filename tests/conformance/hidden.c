@@ -1,0 +1,213 @@
+/* Programs that wait, register or read past libc's exported calls. */
+#include "tests/conformance/conformance.h"
+
+#define SHORT_NET "SHUNT_STALL_TIMEOUT_MS=1000"
+#define ROUNDS 100
+
+/* NOLINTNEXTLINE(bugprone-macro-parentheses): a name */
+#define HIDDEN(name) ((__typeof__(&name))libc_function(#name))
+
+static void poll_past_libc(struct end *end, int unused)
+{
+    struct pollfd entry = {end->fd, POLLIN, 0};
+
+    (void)unused;
+    EQUAL(HIDDEN(poll)(&entry, 1, patience_ms()), 1);
+}
+
+/* Programs take the tag for a pointer, so one that is not theirs is fatal. */
+static void wait_past_libc(struct end *end, int set)
+{
+    struct epoll_event events[4];
+
+    EQUAL(HIDDEN(epoll_wait)(set, events, COUNT_OF(events), patience_ms()), 1);
+    EQUAL(events[0].data.u64, tag_of(end->fd));
+}
+
+static void wait_in_libc(struct end *end, int set)
+{
+    EQUAL(events_within(set, end->fd, patience_ms()), EPOLLIN);
+}
+
+static void spin(struct end *end, int unused)
+{
+    (void)unused;
+    AWAIT(recv_once(end, 1, MSG_PEEK | MSG_DONTWAIT) == 1);
+}
+
+static int set_past_libc(const struct end *end, uint32_t events)
+{
+    struct epoll_event event = {events, {.u64 = tag_of(end->fd)}};
+    const int set = MUST(epoll_create1(0));
+
+    MUST(HIDDEN(epoll_ctl)(set, EPOLL_CTL_ADD, end->fd, &event));
+    return set;
+}
+
+static void serve_request(struct pair p, void (*await)(struct end *, int), int set)
+{
+    put(p.near, 1);
+    await(p.far, set);
+    EQUAL(recv_once(p.far, 1, MSG_DONTWAIT), 1);
+    put(p.far, 1);
+    get(p.near, 1);
+}
+
+static void expect_no_shift(struct pair p, void (*await)(struct end *, int), int set)
+{
+    for (int i = 0; i < ROUNDS; i++) {
+        serve_request(p, await, set);
+        nap_ms(1);
+    }
+    expect_tcp(p.far, REASON_HIDDEN_IO);
+}
+
+CASE(poll_keeps_it_on_tcp, 0)
+{
+    expect_no_shift(cold_pair(), poll_past_libc, -1);
+}
+
+CASE(epoll_wait_keeps_it_on_tcp, 0)
+{
+    const struct pair p = cold_pair();
+
+    expect_no_shift(p, wait_past_libc, set_with(p.far->fd, EPOLLIN));
+}
+
+CASE(epoll_ctl_keeps_it_on_tcp, 0)
+{
+    const struct pair p = cold_pair();
+
+    expect_no_shift(p, wait_in_libc, set_past_libc(p.far, EPOLLIN));
+}
+
+static void read_past_libc(struct end *end, size_t size)
+{
+    char bytes[FEW];
+
+    EQUAL(took(end, bytes, HIDDEN(recv)(end->fd, bytes, size, MSG_WAITALL)), size);
+}
+
+CASE(one_read_keeps_it_on_tcp, 0)
+{
+    const struct pair p = cold_pair();
+
+    put(p.near, FEW);
+    read_past_libc(p.far, FEW);
+    AWAIT((exchange(p), !on_link() || record_of(p.far).reason == REASON_HIDDEN_IO));
+    put(p.near, FEW);
+    read_past_libc(p.far, FEW);
+    EQUAL(record_of(p.far).receiving_on, CARRIER_TCP);
+    p.near->settled = p.far->settled = true;
+}
+
+CASE(a_seen_set_is_evidence, 0)
+{
+    const struct pair p = cold_pair();
+    const int set = set_with(p.far->fd, EPOLLIN);
+
+    AWAIT((serve_request(p, wait_in_libc, set), has_shifted(p.far) && has_shifted(p.near)));
+    warm_up(p);
+}
+
+CASE(polling_is_evidence, 0)
+{
+    const struct pair p = cold_pair();
+
+    for (int i = 0; i < 10; i++)
+        FAILS(recv_once(p.far, 1, MSG_DONTWAIT), EAGAIN);
+    AWAIT((serve_request(p, spin, -1), has_shifted(p.far) && has_shifted(p.near)));
+    warm_up(p);
+}
+
+static void write_one_way(struct pair p)
+{
+    EQUAL(send_once(p.near, FEW, MSG_DONTWAIT), FEW);
+    get(p.far, FEW);
+}
+
+CASE(writing_shifts_alone_until_there_is_evidence, 0)
+{
+    const struct pair p = cold_pair();
+
+    AWAIT((write_one_way(p), record_of(p.near).sending_on == options.carrier));
+    put(p.far, FEW);
+    poll_past_libc(p.near, -1);
+    EQUAL(record_of(p.near).receiving_on, CARRIER_TCP);
+    warm_up(p);
+}
+
+/* The rest begin to hide once the connection has shifted. */
+
+static void expect_net(struct pair p)
+{
+    exchange(p);
+    expect_hand_back(p.far, REASON_HIDDEN_IO);
+    expect_hand_back(p.near, REASON_HIDDEN_IO);
+}
+
+CASE_WITH(net_catches_a_poll, 0, SHORT_NET)
+{
+    const struct pair p = warm_pair();
+
+    serve_request(p, poll_past_libc, -1);
+    expect_net(p);
+}
+
+CASE_WITH(net_spares_an_idle_link_and_then_catches_a_read, 0, SHORT_NET)
+{
+    const struct pair p = warm_pair();
+
+    nap_ms(1500);
+    expect_link(p.far);
+    put(p.near, FEW);
+    read_past_libc(p.far, FEW);
+    expect_net(p);
+}
+
+CASE_WITH(net_catches_a_wait_on_a_new_set, SLOW, SHORT_NET)
+{
+    const struct pair p = warm_pair();
+
+    wait_past_libc(p.far, set_with(p.far->fd, EPOLLOUT));
+    expect_net(p);
+}
+
+CASE_WITH(net_catches_a_registration, SLOW, SHORT_NET)
+{
+    const struct pair p = warm_pair();
+
+    serve_request(p, wait_in_libc, set_past_libc(p.far, EPOLLIN | EPOLLET));
+    expect_net(p);
+}
+
+CASE_WITH(net_catches_a_wait_for_room, 0, SHORT_NET)
+{
+    const struct pair p = warm_pair();
+    const int set = set_past_libc(p.far, EPOLLOUT | EPOLLET);
+
+    wait_past_libc(p.far, set);
+    while (send_once(p.far, 64 * KIB, MSG_DONTWAIT) > 0)
+        continue;
+    EQUAL(errno, EAGAIN);
+    get_unread(p.near);
+    wait_past_libc(p.far, set);
+    exchange(p);
+    /* A slow machine may take the whole time-out to drain the window. */
+    AWAIT(!on_link() || record_of(p.far).reason != REASON_NONE);
+    expect_hand_back(p.far,
+                     record_of(p.far).reason == REASON_STALL ? REASON_STALL : REASON_HIDDEN_IO);
+}
+
+CASE_WITH(net_catches_a_wait_for_a_closed_writers_bytes, SLOW, SHORT_NET)
+{
+    const struct pair p = warm_pair();
+    const int set = set_with(p.far->fd, EPOLLIN);
+
+    EQUAL(events_within(set, p.far->fd, 0), 0);
+    put(p.near, FEW);
+    settle(p.far);
+    close_end(p.near);
+    wait_past_libc(p.far, set);
+    get_eof(p.far);
+}
