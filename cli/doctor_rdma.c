@@ -2,6 +2,7 @@
 
 #include "cli/finding.h"
 #include "cli/words.h"
+#include "rdma/nodes.h"
 #include "rdma/survey.h"
 
 #include <errno.h>
@@ -13,6 +14,7 @@
 
 #define MAX_PORTS 256
 #define FEW_LINKS 64
+#define NODES_REMEDY "let this user read and write /dev/infiniband/*"
 #define MEMLOCK_REMEDY                                                                          \
     "raise it: ulimit -l, memlock in /etc/security/limits.conf, or LimitMEMLOCK= in a systemd " \
     "unit"
@@ -58,8 +60,8 @@ static size_t examine_ports(enum finding absence)
                       absence == FINDING_FAULT ? "that a rule forces are reset" : "stay on TCP");
     for (const struct survey_port *port = ports; port < ports + count; port++) {
         if (port->error)
-            finding_print(FINDING_FAULT, "let this user read and write /dev/infiniband/*",
-                          "%s cannot be used: %s", port->device, strerror(port->error));
+            finding_print(FINDING_FAULT, NODES_REMEDY, "%s cannot be used: %s", port->device,
+                          strerror(port->error));
         else
             finding_print(port->active ? FINDING_OK
                           : active     ? FINDING_NOTE
@@ -71,6 +73,16 @@ static size_t examine_ports(enum finding absence)
                           port->state);
     }
     return active;
+}
+
+static bool examine_cm(void)
+{
+    const int error = nodes_survey().cm_error;
+
+    if (error != 0)
+        finding_print(FINDING_FAULT, NODES_REMEDY, "/dev/infiniband/rdma_cm cannot be used: %s",
+                      strerror(error));
+    return error == 0;
 }
 
 static bool is_candidate(const struct ifaddrs *entry, union endpoint *address)
@@ -149,7 +161,7 @@ bool doctor_rdma(const struct configuration *configuration, union endpoint *serv
 {
     const enum finding absence = weight_of_absence(configuration);
     const bool active = examine_libraries(absence) && examine_ports(absence) > 0;
-    const bool found = active && examine_addresses(served);
+    const bool found = active && examine_cm() && examine_addresses(served);
 
     examine_memlock(configuration->settings.window, active);
     return found;

@@ -163,6 +163,7 @@ struct link {
     uint64_t lent_from;  /* the offset of its first byte */
     bool writable;       /* a fair share of the window is free, as for POLLOUT */
     bool holding;        /* see flush() */
+    bool urgent;         /* see `no_delay` */
     bool has_notes;      /* see take_note() */
     bool delivered;      /* all that was sent or posted would outlive this process */
     enum reason failure; /* set only after all that did arrive has been taken in; final */
@@ -187,7 +188,11 @@ struct link {
     /* Set by the stream before its first call. Waking it, from any thread, leads to tend(). */
     struct task *task;
 
-    /* The program's TCP_NODELAY, which the stream keeps up to date. */
+    /*
+     * The program's TCP_NODELAY, which the stream keeps up to date; on setting it, it flushes.
+     * Bytes are then held only for want of credit. While any are, the link is `urgent` and has
+     * woken `task`: the service thread must watch `fd`, even if the program has been doing so.
+     */
     bool no_delay;
 };
 

@@ -9,6 +9,7 @@
 #include <string.h>
 #include <sys/mman.h>
 
+#define BROADCOM_VENDOR 0x14e4
 #define SOFT_ROCE_VENDOR 0xffffff
 #define SOFT_IWARP_VENDOR 0x626d74
 #define READ_DEPTH 4
@@ -119,6 +120,8 @@ static bool prepare(struct card *card)
         return false;
     card->iwarp = context->device->transport_type == IBV_TRANSPORT_IWARP;
     card->sender = sender_of(limits.vendor_id, card->iwarp);
+    /* Where its card has push mode, the provider of rdma-core 47 to 56 damages inline data. */
+    card->may_inline = limits.vendor_id != BROADCOM_VENDOR;
     card->read_depth = (uint8_t)min_size(
         READ_DEPTH, min_size((size_t)limits.max_qp_rd_atom, (size_t)limits.max_qp_init_rd_atom));
     return service_enrol(&card->task, take_events) &&
@@ -137,7 +140,7 @@ static struct card *open_card(struct ibv_device *device)
 
     if (!card)
         return NULL;
-    card->context = rdma.ibv_open_device(device);
+    card->context = library_open_device(device);
     if (!card->context) {
         free(card);
         return NULL;
@@ -179,7 +182,8 @@ void card_leave(struct card *card, struct card_user *user)
         close_card(card);
 }
 
-static void unmap_if_verbs(const char *line)
+/* Chelsio's provider keeps a table of all queues, and reads each after an error on any. */
+static void blank_if_verbs(const char *line)
 {
     char *rest;
 
@@ -189,14 +193,16 @@ static void unmap_if_verbs(const char *line)
     const uintptr_t start = strtoul(line, &rest, 16);
     const uintptr_t end = strtoul(rest + 1, NULL, 16);
 
-    sys_munmap((void *)start, end - start); /* NOLINT(performance-no-int-to-ptr) */
+    /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
+    sys_mmap((void *)start, end - start, PROT_READ | PROT_WRITE,
+             MAP_FIXED | MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
 }
 
 /*
  * A mapping of the providers' queues or doorbells holds the device file open, and with it the
  * queue pairs of a parent that has died. Only the kernel knows where those mappings are.
  */
-static void unmap_queues(void)
+static void blank_queues(void)
 {
     const int maps = sys_open("/proc/self/maps", O_RDONLY, 0);
     char text[1024];
@@ -211,7 +217,7 @@ static void unmap_queues(void)
             if (text[i] == '\n') {
                 line[length] = '\0';
                 length = 0;
-                unmap_if_verbs(line);
+                blank_if_verbs(line);
             } else if (length < sizeof line - 1) {
                 line[length++] = text[i];
             }
@@ -233,5 +239,5 @@ void card_after_fork(void (*forget)(struct card_user *user))
         own_fd_close(card->context->cmd_fd);
     }
     cards = (struct list){0};
-    unmap_queues();
+    blank_queues();
 }

@@ -34,6 +34,7 @@ struct card {
     struct ibv_context *context;
     bool iwarp;
     enum sender sender;
+    bool may_inline;
     bool gone;
     uint8_t read_depth;      /* RDMA Reads that may be in flight, each way */
     struct lock events_lock; /* held from fetching an event to acknowledging it */

@@ -2,11 +2,14 @@
 
 #include "base/clock.h"
 #include "base/own_fd.h"
-#include "base/real.h"
-#include "link/service.h"
+#include "base/sys.h"
+#include "rdma/errand.h"
+#include "rdma/nodes.h"
 
 #include <errno.h>
+#include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #define BACKLOG 16
 #define RESOLVE_TIMEOUT_MS 2000
@@ -15,11 +18,32 @@
 /* Soft-RoCE takes 7 to mean for ever. */
 #define TRANSPORT_RETRIES 6
 
+enum verb {
+    RESOLVE_ROUTE,
+    LISTEN,
+    CONNECT,
+    ACCEPT,
+};
+
+/* It lasts until the call has returned and, for a handshake, until that has had its outcome. */
+struct slow_call {
+    struct errand errand;
+    enum verb verb;
+    struct rdma_cm_id *id;
+    struct cm_offer offer;
+    uint8_t data[CM_DATA_SIZE];
+    bool awaits_event;
+    struct cm_id *owner;
+    struct cm_id heir; /* owns an id that was closed meanwhile */
+    void (*resume)(struct cm_id *cm);
+};
+
 static struct {
     struct rdma_event_channel *channel;
     size_t holds; /* every open id is one */
     struct task task;
     uint64_t no_device_until;
+    bool some_device_is_barred;
 } events;
 
 static int result(int status)
@@ -65,6 +89,20 @@ static bool translate(enum rdma_cm_event_type from, enum cm_event_type *to)
     }
 }
 
+static void deliver(struct cm_id *cm, const struct cm_event *event)
+{
+    struct slow_call *const call = cm->call;
+
+    if (call && call->awaits_event) {
+        call->awaits_event = false;
+        service_wake(&call->errand.task);
+    }
+    if (!call || !call->resume)
+        cm->handle(cm, event);
+    else if (event->type == CM_REQUEST)
+        cm_refuse(event->request, NULL, 0);
+}
+
 /* The event is acknowledged before it is handled, since closing an id waits for that. */
 static void dispatch(struct rdma_cm_event *raw)
 {
@@ -85,7 +123,7 @@ static void dispatch(struct rdma_cm_event *raw)
         memcpy(event.data, peer->private_data, min_size(peer->private_data_len, sizeof event.data));
     rdma.rdma_ack_cm_event(raw);
     if (known)
-        cm->handle(cm, &event);
+        deliver(cm, &event);
 }
 
 static void take_events(struct task *task)
@@ -120,7 +158,12 @@ static enum reason open_channel(void)
         return reason;
     if (clock_now() < events.no_device_until)
         return REASON_NO_DEVICE;
-    events.channel = rdma.rdma_create_event_channel();
+
+    const struct nodes_survey nodes = nodes_survey();
+
+    events.some_device_is_barred = nodes.some_device_is_barred;
+    errno = nodes.cm_error;
+    events.channel = errno == 0 ? rdma.rdma_create_event_channel() : NULL;
     if (!events.channel) {
         if (errno == EMFILE || errno == ENFILE || errno == ENOMEM)
             return REASON_RESOURCES;
@@ -160,6 +203,7 @@ void cm_after_fork(void)
         own_fd_close(events.channel->fd);
     events.channel = NULL;
     events.holds = 0;
+    errand_after_fork();
     events.task = (struct task){0};
 }
 
@@ -174,6 +218,8 @@ int cm_bind(struct cm_id *cm, const union endpoint *local)
 {
     union endpoint address = *local;
 
+    if (events.some_device_is_barred && library_bars_address(events.channel, local))
+        return ENODEV;
     if (rdma.rdma_create_id(events.channel, &cm->id, cm, RDMA_PS_TCP) != 0) {
         cm->id = NULL;
         return result(-1);
@@ -188,21 +234,11 @@ int cm_bind(struct cm_id *cm, const union endpoint *local)
     return 0;
 }
 
-int cm_listen(struct cm_id *cm)
-{
-    return result(rdma.rdma_listen(cm->id, BACKLOG));
-}
-
 int cm_resolve_address(struct cm_id *cm, const union endpoint *peer)
 {
     union endpoint address = *peer;
 
     return result(rdma.rdma_resolve_addr(cm->id, NULL, &address.any, RESOLVE_TIMEOUT_MS));
-}
-
-int cm_resolve_route(struct cm_id *cm)
-{
-    return result(rdma.rdma_resolve_route(cm->id, RESOLVE_TIMEOUT_MS));
 }
 
 /* Credits are exact, so a message that finds no receive is a fault and is not retried. */
@@ -219,18 +255,104 @@ static struct rdma_conn_param parameters_of(const struct cm_offer *offer)
     };
 }
 
-int cm_connect(struct cm_id *cm, const struct cm_offer *offer)
+static int make_call(struct rdma_cm_id *id, enum verb verb, const struct cm_offer *offer)
 {
     struct rdma_conn_param parameters = parameters_of(offer);
 
-    return result(rdma.rdma_connect(cm->id, &parameters));
+    switch (verb) {
+    case RESOLVE_ROUTE:
+        return result(rdma.rdma_resolve_route(id, RESOLVE_TIMEOUT_MS));
+    case LISTEN:
+        return result(rdma.rdma_listen(id, BACKLOG));
+    case CONNECT:
+        return result(rdma.rdma_connect(id, &parameters));
+    default:
+        return result(rdma.rdma_accept(id, &parameters));
+    }
+}
+
+static int make_slow_call(struct errand *errand)
+{
+    const struct slow_call *const call = CONTAINER_OF(errand, struct slow_call, errand);
+
+    return make_call(call->id, call->verb, &call->offer);
+}
+
+static void end_slow_call(struct task *task)
+{
+    struct slow_call *const call = CONTAINER_OF(task, struct slow_call, errand.task);
+
+    if (!errand_has_returned(&call->errand) || (call->awaits_event && call->errand.result == 0))
+        return;
+
+    struct cm_id *const cm = call->owner;
+    const int error = call->errand.result;
+
+    cm->call = NULL;
+    if (call->resume)
+        call->resume(cm);
+    else if (error != 0 || call->verb == LISTEN)
+        cm->handle(cm,
+                   &(struct cm_event){.type = error ? CM_FAILED : CM_LISTENING, .error = error});
+    service_retire(task);
+    free(call);
+}
+
+/*
+ * On iWARP, listening and connecting wait for iwpmd, Soft-iWARP connects as TCP does, and Intel's
+ * driver accepts only when the peer has spoken. Elsewhere librdmacm asks ibacm for a route, if that
+ * is there, and waits for as long as the answer takes.
+ */
+static bool may_block(const struct cm_id *cm, enum verb verb)
+{
+    if (verb != RESOLVE_ROUTE)
+        return cm_is_iwarp(cm);
+    return !cm_is_iwarp(cm) && (sys_call(SYS_faccessat, AT_FDCWD, "/run/ibacm.sock", F_OK) == 0 ||
+                                sys_call(SYS_faccessat, AT_FDCWD, "/run/ibacm.port", F_OK) == 0);
+}
+
+static int start_call(struct cm_id *cm, enum verb verb, const struct cm_offer *offer)
+{
+    if (!may_block(cm, verb))
+        return make_call(cm->id, verb, offer);
+
+    struct slow_call *const call = malloc(sizeof *call);
+
+    if (!call)
+        return ENOMEM;
+    *call = (struct slow_call){.verb = verb,
+                               .id = cm->id,
+                               .offer = *offer,
+                               .awaits_event = verb == CONNECT || verb == ACCEPT,
+                               .owner = cm};
+    if (offer->data)
+        call->offer.data = memcpy(call->data, offer->data, offer->length);
+    if (!errand_start(&call->errand, make_slow_call, end_slow_call)) {
+        free(call);
+        return ENOMEM;
+    }
+    cm->call = call;
+    return 0;
+}
+
+int cm_resolve_route(struct cm_id *cm)
+{
+    return start_call(cm, RESOLVE_ROUTE, &(struct cm_offer){0});
+}
+
+int cm_listen(struct cm_id *cm)
+{
+    return start_call(cm, LISTEN, &(struct cm_offer){0});
+}
+
+int cm_connect(struct cm_id *cm, const struct cm_offer *offer)
+{
+    return start_call(cm, CONNECT, offer);
 }
 
 int cm_accept(struct cm_id *cm, const struct cm_offer *offer)
 {
-    struct rdma_conn_param parameters = parameters_of(offer);
-
-    return result(rdma.rdma_accept(cm->id, &parameters));
+    return start_call(cm, ACCEPT, offer);
 }
 
 int cm_establish(struct cm_id *cm)
@@ -244,6 +366,20 @@ void cm_adopt(struct cm_id *cm, struct rdma_cm_id *id)
     id->context = cm;
 }
 
+void cm_move(struct cm_id *to, struct cm_id *from)
+{
+    const struct cm_id moved = *from;
+
+    if (!moved.id)
+        return;
+    from->id = NULL;
+    from->call = NULL;
+    cm_adopt(to, moved.id);
+    to->call = moved.call;
+    if (to->call)
+        to->call->owner = to;
+}
+
 void cm_refuse(struct rdma_cm_id *request, const void *data, uint8_t length)
 {
     rdma.rdma_reject(request, data, length);
@@ -253,17 +389,29 @@ void cm_refuse(struct rdma_cm_id *request, const void *data, uint8_t length)
 
 void cm_heard_early(struct cm_id *cm)
 {
-    if (cm->id)
+    if (cm->id && !cm_is_iwarp(cm))
         rdma.rdma_notify(cm->id, IBV_EVENT_COMM_EST);
 }
 
 void cm_close(struct cm_id *cm)
 {
-    if (!cm->id)
-        return;
-    rdma.rdma_destroy_id(cm->id);
-    cm->id = NULL;
-    cm_release();
+    struct slow_call *const call = cm->call;
+
+    if (call) {
+        cm_move(&call->heir, cm);
+        call->resume = cm_close;
+    } else if (cm->id) {
+        rdma.rdma_destroy_id(cm->id);
+        cm->id = NULL;
+        cm_release();
+    }
+}
+
+bool cm_postpone(struct cm_id *cm, void (*resume)(struct cm_id *cm))
+{
+    if (cm->call)
+        cm->call->resume = resume;
+    return cm->call != NULL;
 }
 
 void cm_addresses(const struct rdma_cm_id *id, union endpoint *local, union endpoint *peer)

@@ -1,4 +1,7 @@
-/* Listening, calling and answering with rdma_cm. On the service thread, but for cm_connect(). */
+/*
+ * Listening, calling and answering with rdma_cm, on the service thread. Nothing here blocks: a call
+ * that may wait for a daemon or for the peer is made on a thread of its own.
+ */
 #pragma once
 
 #include "base/endpoint.h"
@@ -12,10 +15,12 @@
 enum cm_event_type {
     CM_ADDRESS_RESOLVED,
     CM_ROUTE_RESOLVED,
+    CM_LISTENING,
     CM_REQUEST,
     CM_ACCEPTED, /* InfiniBand and RoCE only: the caller goes on with cm_establish() */
     CM_ESTABLISHED,
     CM_REFUSED,
+    CM_FAILED,    /* a call that had returned 0 has failed after all */
     CM_NO_DEVICE, /* none reaches that address, or it has been removed */
     CM_ENDED,     /* disconnected, or never answered */
 };
@@ -24,6 +29,7 @@ struct cm_event {
     enum cm_event_type type;
     struct rdma_cm_id *request; /* for cm_adopt() or cm_refuse() */
     uint32_t peer_queue_pair;   /* InfiniBand and RoCE only */
+    int error;                  /* of CM_FAILED */
     uint8_t read_depth;
     uint8_t data[CM_DATA_SIZE]; /* the peer's private data, padded with zeros */
 };
@@ -32,6 +38,7 @@ struct cm_event {
 struct cm_id {
     struct rdma_cm_id *id;
     void (*handle)(struct cm_id *cm, const struct cm_event *event);
+    struct slow_call *call; /* while one is under way */
 };
 
 struct cm_offer {
@@ -53,17 +60,18 @@ void cm_after_fork(void);
 
 /* Each of these needs a hold, and returns 0 or an errno. The id stays open if a later one fails. */
 int cm_bind(struct cm_id *cm, const union endpoint *local);
-int cm_listen(struct cm_id *cm);
+int cm_listen(struct cm_id *cm); /* on iWARP, CM_LISTENING or CM_FAILED follows */
 int cm_resolve_address(struct cm_id *cm, const union endpoint *peer);
 int cm_resolve_route(struct cm_id *cm);
+int cm_connect(struct cm_id *cm, const struct cm_offer *offer);
 int cm_accept(struct cm_id *cm, const struct cm_offer *offer);
 int cm_establish(struct cm_id *cm);
 
-/* From any thread. Soft-iWARP blocks in it for as long as a TCP connect takes. */
-int cm_connect(struct cm_id *cm, const struct cm_offer *offer);
-
-/* Makes `id`, from a request or from another cm_id that then forgets it, report to `cm`. */
+/* Makes the id of a request report to `cm`. */
 void cm_adopt(struct cm_id *cm, struct rdma_cm_id *id);
+
+/* Makes the id of `from`, if it is open, report to `to`, which may be the same. */
+void cm_move(struct cm_id *to, struct cm_id *from);
 
 /* Refuses a request that was not adopted, and closes its id. */
 void cm_refuse(struct rdma_cm_id *request, const void *data, uint8_t length);
@@ -73,5 +81,16 @@ void cm_heard_early(struct cm_id *cm);
 
 /* Disconnects too. Does nothing if the id is not open. */
 void cm_close(struct cm_id *cm);
+
+/*
+ * Destroying a queue pair waits for an iWARP handshake that is under way on it. If there is one on
+ * `cm`, this returns true, silences `cm`, and calls `resume` when the handshake is over.
+ */
+bool cm_postpone(struct cm_id *cm, void (*resume)(struct cm_id *cm));
+
+static inline bool cm_is_iwarp(const struct cm_id *cm)
+{
+    return cm->id->verbs->device->transport_type == IBV_TRANSPORT_IWARP;
+}
 
 void cm_addresses(const struct rdma_cm_id *id, union endpoint *local, union endpoint *peer);

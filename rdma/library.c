@@ -2,9 +2,11 @@
 
 #include "base/own_fd.h"
 #include "base/sys.h"
+#include "rdma/nodes.h"
 #include "rdma/providers.h"
 
 #include <dlfcn.h>
+#include <errno.h>
 #include <link.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -127,6 +129,27 @@ bool library_pins_survive_fork(void)
 bool library_hides_pins_from_children(void)
 {
     return getenv("RDMAV_FORK_SAFE") || getenv("IBV_FORK_SAFE");
+}
+
+struct ibv_context *library_open_device(struct ibv_device *device)
+{
+    errno = nodes_error(device->dev_name);
+    return errno == 0 ? rdma.ibv_open_device(device) : NULL;
+}
+
+bool library_bars_address(const struct rdma_event_channel *channel, const union endpoint *local)
+{
+    __be64 guid;
+    struct ibv_device **const devices =
+        nodes_find_device(channel->fd, local, &guid) ? rdma.ibv_get_device_list(NULL) : NULL;
+    bool barred = false;
+
+    if (!devices)
+        return false;
+    for (struct ibv_device **device = devices; *device && !barred; device++)
+        barred = rdma.ibv_get_device_guid(*device) == guid && nodes_error((*device)->dev_name) != 0;
+    rdma.ibv_free_device_list(devices);
+    return barred;
 }
 
 bool library_move_fd(int *fd)

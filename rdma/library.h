@@ -1,6 +1,7 @@
 /* librdmacm and libibverbs, which load on need so that Shunt itself links libc alone. */
 #pragma once
 
+#include "base/endpoint.h"
 #include "base/reason.h"
 
 #include <infiniband/verbs.h>
@@ -14,7 +15,8 @@
 /* clang-format off */
 #define VERBS_CALLS(X) \
     X(ibv_get_device_list) X(ibv_free_device_list) X(ibv_open_device) X(ibv_close_device) \
-    X(ibv_query_device) X(ibv_query_port) X(ibv_get_async_event) X(ibv_ack_async_event) \
+    X(ibv_get_device_guid) X(ibv_query_device) X(ibv_query_port) \
+    X(ibv_get_async_event) X(ibv_ack_async_event) \
     X(ibv_alloc_pd) X(ibv_dealloc_pd) X(ibv_reg_mr) X(ibv_dereg_mr) \
     X(ibv_create_comp_channel) X(ibv_destroy_comp_channel) \
     X(ibv_create_cq) X(ibv_destroy_cq) X(ibv_get_cq_event) X(ibv_ack_cq_events) \
@@ -59,6 +61,12 @@ bool library_pins_survive_fork(void);
 
 /* Whether libibverbs has been told to leave every registered page out of a forked child. */
 bool library_hides_pins_from_children(void);
+
+/* ibv_open_device(), but it fails at once if the device's node is barred. */
+struct ibv_context *library_open_device(struct ibv_device *device);
+
+/* Whether binding an id of `channel` to `local` would wait for a device whose node is barred. */
+bool library_bars_address(const struct rdma_event_channel *channel, const union endpoint *local);
 
 /* Moves a descriptor that a library keeps in `*fd` up among Shunt's own. */
 bool library_move_fd(int *fd);

@@ -11,6 +11,10 @@
 /* 4.096 us * 2^15 is 134 ms a try, so the card gives up on a silent peer after about a second. */
 #define ACK_TIMEOUT 15
 
+/* What Linux leaves for headers when it works out RoCE's MTU from an interface's. */
+#define ROCE_HEADERS 96
+#define PACKET_MIN 256
+
 #define EVENTS_PER_ACKNOWLEDGEMENT 1024
 
 /* Any verb that makes a system call may be a cancellation point. */
@@ -40,7 +44,7 @@ enum reason pair_pinning_reason(void)
 /* Devices do not publish their inline limit; they refuse a queue pair that asks for more. */
 static bool create_queue_pair(struct pair *pair, unsigned receives)
 {
-    static const uint32_t inline_sizes[] = {188, 96, 80, 48, 0};
+    static const uint32_t inline_sizes[] = {PAIR_INLINE_MAX, 96, 80, 48, 0};
 
     for (size_t i = 0; i < COUNT_OF(inline_sizes) && !pair->qp; i++) {
         struct ibv_qp_init_attr wanted = {
@@ -56,9 +60,40 @@ static bool create_queue_pair(struct pair *pair, unsigned receives)
         };
 
         pair->qp = rdma.ibv_create_qp(pair->pd, &wanted);
-        pair->inline_limit = wanted.cap.max_inline_data;
+        pair->inline_limit =
+            pair->card->may_inline ? min_size(wanted.cap.max_inline_data, PAIR_INLINE_MAX) : 0;
     }
     return pair->qp != NULL;
+}
+
+static uint16_t mtu_bytes(enum ibv_mtu mtu)
+{
+    return (uint16_t)(PACKET_MIN << (mtu - IBV_MTU_256));
+}
+
+/* InfiniBand's subnet manager knows the path, and iWARP has TCP. */
+static uint16_t largest_packet(const struct pair *pair, const struct cm_id *cm)
+{
+    struct ibv_port_attr port = {0};
+
+    if (pair->iwarp ||
+        rdma.ibv_query_port(pair->card->context, cm->id->port_num,
+                            (struct _compat_ibv_port_attr *)&port) != 0 ||
+        port.link_layer != IBV_LINK_LAYER_ETHERNET || port.active_mtu < IBV_MTU_256)
+        return 0;
+    return (uint16_t)min_size(mtu_bytes(port.active_mtu), PAIR_PACKET_MAX);
+}
+
+void pair_limit_packets(struct pair *pair, size_t payload)
+{
+    while (pair->packet_size > payload && pair->packet_size > PACKET_MIN)
+        pair->packet_size /= 2;
+}
+
+void pair_fit_mtu(struct pair *pair, uint32_t mtu)
+{
+    if (mtu > 0)
+        pair_limit_packets(pair, mtu - min_size(mtu, ROCE_HEADERS));
 }
 
 static bool move_to(struct pair *pair, const struct cm_id *cm, enum ibv_qp_state state,
@@ -74,6 +109,10 @@ static bool move_to(struct pair *pair, const struct cm_id *cm, enum ibv_qp_state
     attributes.max_rd_atomic = read_depth;
     attributes.max_dest_rd_atomic = read_depth;
     attributes.timeout = ACK_TIMEOUT;
+    /* On RoCE, rdma_cm gives both ends the MTU of the caller's interface. */
+    while (pair->packet_size > 0 && attributes.path_mtu > IBV_MTU_256 &&
+           mtu_bytes(attributes.path_mtu) > pair->packet_size)
+        attributes.path_mtu--;
     return rdma.ibv_modify_qp(pair->qp, &attributes, mask) == 0;
 }
 
@@ -87,6 +126,9 @@ enum reason pair_open(struct pair *pair, const struct cm_id *cm, unsigned receiv
     struct ibv_context *const context = pair->card->context;
 
     pair->iwarp = pair->card->iwarp;
+    /* Soft-iWARP lets solicited messages pass a queue that is armed for them alone. */
+    pair->arms_for_all = pair->iwarp;
+    pair->packet_size = largest_packet(pair, cm);
     pair->sender = (uint8_t)pair->card->sender;
     for (size_t i = 0; i < PAIR_BATCH; i++) {
         pair->batch[i].sg_list = pair->pieces[i];
@@ -218,20 +260,24 @@ void pair_deregister(struct ibv_mr *region)
 
 void pair_arm(struct pair *pair, enum arming arming)
 {
-    /* Soft-iWARP lets solicited messages pass a queue that is armed for them alone. */
-    if (pair->iwarp)
+    if (pair->arms_for_all)
         arming = ARMED_ALL;
     if (arming <= pair->armed)
         return;
     /* The weaker request may have fired unseen, so two events may come, now or one by one. */
     if (pair->armed != ARMED_NOT)
         pair->doubtful_drains = 2;
-    pair->armed = arming;
 
     const int state = forbid_cancellation();
 
-    if (ibv_req_notify_cq(pair->cq, arming == ARMED_SOLICITED) != 0)
+    /* MANA refuses. */
+    if (arming == ARMED_SOLICITED && ibv_req_notify_cq(pair->cq, true) != 0) {
+        pair->arms_for_all = true;
+        arming = ARMED_ALL;
+    }
+    if (arming == ARMED_ALL && ibv_req_notify_cq(pair->cq, false) != 0)
         pair->faulty = true;
+    pair->armed = arming;
     restore_cancellation(state);
 }
 
@@ -277,6 +323,9 @@ void pair_prepare_quiet_send(struct pair *pair, uint32_t key)
                                             .sg_list = pair->quiet_pieces,
                                             .num_sge = COUNT_OF(pair->quiet_pieces),
                                             .opcode = IBV_WR_SEND};
+    pair->quiet_inline_send = pair->quiet_send;
+    pair->quiet_inline_send.num_sge = 1;
+    pair->quiet_inline_send.send_flags = IBV_SEND_INLINE;
 }
 
 bool pair_post_to_software(struct pair *pair, struct ibv_send_wr *requests)

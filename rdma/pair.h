@@ -14,6 +14,8 @@
 #define PAIR_PIECES 3 /* of one Send */
 #define PAIR_BATCH 8
 #define PAIR_SIGNAL_EVERY 32
+#define PAIR_INLINE_MAX 112
+#define PAIR_PACKET_MAX 4096
 
 /* What a work request was for, which a failed completion tells by its identifier alone. */
 enum work {
@@ -44,7 +46,9 @@ struct pair {
     uint16_t signalled; /* `posted` after the latest one that will report */
     uint16_t completed; /* and after the latest one that has */
     uint16_t batched;
-    uint32_t inline_limit;
+    size_t inline_limit;
+    uint16_t packet_size; /* RoCE's largest payload; 0 where the transport finds its own */
+    bool arms_for_all;    /* never for solicited messages alone */
     enum arming armed;
     uint8_t doubtful_drains;
     bool iwarp;
@@ -56,6 +60,7 @@ struct pair {
     struct card *card;
     struct card_user user; /* the owner sets its functions */
     struct ibv_send_wr quiet_send;
+    struct ibv_send_wr quiet_inline_send;
     struct ibv_sge quiet_pieces[2];
     struct ibv_send_wr batch[PAIR_BATCH];
     struct ibv_sge pieces[PAIR_BATCH][PAIR_PIECES];
@@ -63,6 +68,10 @@ struct pair {
 
 /* Leaves it ready for receives, on the device of `cm`. Call pair_close() whatever the result. */
 enum reason pair_open(struct pair *pair, const struct cm_id *cm, unsigned receives);
+
+/* Before pair_connect(): keep RoCE's packets to an IP MTU, unless that is 0, or to a payload. */
+void pair_fit_mtu(struct pair *pair, uint32_t mtu);
+void pair_limit_packets(struct pair *pair, size_t payload);
 
 /* Makes it ready to send, from what the handshake on `cm` has settled. */
 bool pair_connect(struct pair *pair, const struct cm_id *cm, uint8_t read_depth);
@@ -93,7 +102,7 @@ void pair_arm(struct pair *pair, enum arming arming);
 /* Empties the channel. True if it held an event, or has failed. */
 bool pair_drain(struct pair *pair);
 
-/* Sets the key of both pieces of `quiet_send`. */
+/* Sets the key of the quiet Sends' pieces. */
 void pair_prepare_quiet_send(struct pair *pair, uint32_t key);
 
 /* Posts the batch. */
@@ -155,7 +164,17 @@ static inline struct ibv_sge *pair_next_pieces(struct pair *pair)
     return pair->pieces[pair->batched];
 }
 
-/* Adds a Send of `length` bytes in `count` pieces to the batch. Needs a free slot. */
+/* No iWARP peer arms for such messages alone, and Chelsio's provider fails on receiving one. */
+static inline unsigned pair_solicitation(const struct pair *pair)
+{
+    return pair->iwarp ? 0 : IBV_SEND_SOLICITED;
+}
+
+/*
+ * Adds a Send of `length` bytes in `count` pieces to the batch. Needs a free slot. Only a single
+ * piece goes inline, since Broadcom's and Intel's older providers garble more. Even that must be
+ * registered and kept until its slot is free, since MANA's ignores the flag.
+ */
 static inline void pair_add_send(struct pair *pair, int count, size_t length, unsigned flags,
                                  uint32_t cookie)
 {
@@ -169,7 +188,8 @@ static inline void pair_add_send(struct pair *pair, int count, size_t length, un
     request->wr_id = work_id(WORK_SEND, pair->posted, cookie);
     request->opcode = IBV_WR_SEND;
     request->num_sge = count;
-    request->send_flags = length <= pair->inline_limit ? flags | IBV_SEND_INLINE : flags;
+    request->send_flags =
+        count == 1 && length <= pair->inline_limit ? flags | IBV_SEND_INLINE : flags;
 }
 
 /* How many Sends can go before one has to be signalled. */
@@ -179,16 +199,23 @@ static inline unsigned pair_quiet_slots(const struct pair *pair)
                               PAIR_SIGNAL_EVERY - 1 - (uint16_t)(pair->posted - pair->signalled));
 }
 
-/* Fills in `quiet_send`, which is unsignalled and must be posted next. Needs a quiet slot. */
-static inline void pair_describe_quiet_send(struct pair *pair, const void *header,
-                                            uint32_t header_size, const void *body, size_t size)
+/* Each of these two gives an unsignalled request that must be posted next. Needs a quiet slot. */
+static inline struct ibv_send_wr *pair_quiet_inline_send(struct pair *pair, const void *message,
+                                                         size_t length)
 {
     pair->posted++;
-    pair->quiet_pieces[0].addr = (uintptr_t)header;
-    pair->quiet_pieces[0].length = header_size;
+    pair->quiet_pieces[0].addr = (uintptr_t)message;
+    pair->quiet_pieces[0].length = (uint32_t)length;
+    return &pair->quiet_inline_send;
+}
+
+static inline struct ibv_send_wr *pair_quiet_send(struct pair *pair, const void *header,
+                                                  size_t header_size, const void *body, size_t size)
+{
+    pair_quiet_inline_send(pair, header, header_size);
     pair->quiet_pieces[1].addr = (uintptr_t)body;
     pair->quiet_pieces[1].length = (uint32_t)size;
-    pair->quiet_send.send_flags = header_size + size <= pair->inline_limit ? IBV_SEND_INLINE : 0;
+    return &pair->quiet_send;
 }
 
 /* The soft devices' doorbells are cancellation points. */

@@ -1,6 +1,7 @@
 #include "rdma/survey.h"
 
 #include "rdma/library.h"
+#include "rdma/nodes.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -62,7 +63,7 @@ static struct survey_port describe_port(struct ibv_context *context, uint8_t num
 
 static size_t describe_device(struct ibv_device *device, struct survey_port *ports, size_t capacity)
 {
-    struct ibv_context *const context = rdma.ibv_open_device(device);
+    struct ibv_context *const context = library_open_device(device);
     struct ibv_device_attr attributes;
     size_t count = 0;
 
@@ -108,7 +109,8 @@ static bool bind_and_name(struct rdma_event_channel *channel, union endpoint *ad
 {
     struct rdma_cm_id *id;
 
-    if (rdma.rdma_create_id(channel, &id, NULL, RDMA_PS_TCP) != 0)
+    if (library_bars_address(channel, address) ||
+        rdma.rdma_create_id(channel, &id, NULL, RDMA_PS_TCP) != 0)
         return false;
 
     const bool served = rdma.rdma_bind_addr(id, &address->any) == 0 && id->verbs;
@@ -123,7 +125,9 @@ bool survey_address(const union endpoint *address, char device[RECORD_DEVICE_SIZ
 {
     union endpoint any_port = *address;
     struct rdma_event_channel *const channel =
-        library_load() == REASON_NONE ? rdma.rdma_create_event_channel() : NULL;
+        library_load() == REASON_NONE && nodes_survey().cm_error == 0
+            ? rdma.rdma_create_event_channel()
+            : NULL;
 
     if (!channel)
         return false;

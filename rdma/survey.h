@@ -31,5 +31,5 @@ bool survey_address(const union endpoint *address, char device[RECORD_DEVICE_SIZ
 /* The memory that one link locks when the window is `window` bytes is at most this. */
 static inline size_t survey_locked_per_link(size_t window)
 {
-    return 2 * window + (window < 131072 ? 32768 : 0);
+    return 2 * window + (window < 262144 ? 65536 : 0);
 }

@@ -1,5 +1,4 @@
 /* The end that accepted the TCP connection calls the other until it listens. */
-#include "base/lock.h"
 #include "link/service.h"
 #include "sdp/greeting.h"
 #include "sdp/rendezvous.h"
@@ -12,12 +11,11 @@
 enum stage {
     PAUSING,
     RESOLVING,
-    DIALLING, /* iWARP only: another thread is in cm_connect() */
     RINGING,
 };
 
 struct caller {
-    struct meeting_request *request; /* NULL once the call only waits to be cleared away */
+    struct meeting_request *request;
     struct task task;
     struct cm_id cm;
     struct session *session; /* kept between tries for as long as its queue pair is unused */
@@ -26,28 +24,21 @@ struct caller {
     uint64_t began;
     uint64_t tried_at;
     uint64_t retry_at;
-    struct greeting greeting;
-    struct cm_offer offer;
-
-    /* The outcome of DIALLING, and an event that overtook it. */
-    bool dialled;
-    int dial_error;
-    bool has_event;
-    struct cm_event event;
 };
 
-/* Keeps a caller alive until its dialling thread has finished with it. */
-static struct lock dial_lock;
-
+/* The id goes with it, since a handshake that is under way needs both. */
 static void drop_session(struct caller *caller)
 {
-    if (caller->session)
-        session_destroy(caller->session);
+    if (!caller->session)
+        return;
+    cm_move(&caller->session->cm, &caller->cm);
+    session_destroy(caller->session);
     caller->session = NULL;
 }
 
 static void close_caller(struct caller *caller)
 {
+    caller->request->state = NULL;
     drop_session(caller);
     cm_close(&caller->cm);
     service_retire(&caller->task);
@@ -55,20 +46,11 @@ static void close_caller(struct caller *caller)
     cm_release();
 }
 
-/* On iWARP, closing a call that is under way would block until it had its answer. */
-static void abandon(struct caller *caller)
-{
-    caller->request->state = NULL;
-    caller->request = NULL;
-    if (caller->stage < DIALLING || !caller->session->pair.iwarp)
-        close_caller(caller);
-}
-
 static void finish(struct caller *caller, struct link *link, enum reason reason)
 {
     struct meeting_request *const request = caller->request;
 
-    abandon(caller);
+    close_caller(caller);
     request->finish(request, link, rendezvous_outcome(request, reason));
 }
 
@@ -76,9 +58,7 @@ static void finish(struct caller *caller, struct link *link, enum reason reason)
 static void end_try(struct caller *caller, enum reason reason)
 {
     caller->stage = PAUSING;
-    if (!caller->request) {
-        close_caller(caller);
-    } else if (reason != REASON_NO_PEER) {
+    if (reason != REASON_NO_PEER) {
         finish(caller, NULL, reason);
     } else {
         cm_close(&caller->cm);
@@ -87,42 +67,35 @@ static void end_try(struct caller *caller, enum reason reason)
     }
 }
 
-static void dial(void *argument)
+static void fail_try(struct caller *caller, int error)
 {
-    struct caller *const caller = argument;
-    const int error = cm_connect(&caller->cm, &caller->offer);
-
-    lock_take(&dial_lock);
-    caller->dial_error = error;
-    caller->dialled = true;
-    service_wake(&caller->task);
-    lock_release(&dial_lock);
+    caller->answered |= error == ECONNREFUSED;
+    end_try(caller, error == ENOMEM ? REASON_RESOURCES : REASON_NO_PEER);
 }
 
 static void call(struct caller *caller)
 {
+    const struct meeting_request *const request = caller->request;
     enum reason reason = REASON_NONE;
 
     if (!caller->session)
-        caller->session = session_create(
-            &caller->cm, caller->request->refusal ? PURPOSE_REFUSE : PURPOSE_CALL, &reason);
+        caller->session =
+            session_create(&caller->cm, request->refusal ? PURPOSE_REFUSE : PURPOSE_CALL,
+                           request->path_mtu, &reason);
     if (!caller->session) {
         end_try(caller, reason);
         return;
     }
 
     const struct pair *const pair = &caller->session->pair;
+    const struct greeting greeting = greeting_of(caller->session, request);
+    const struct cm_offer offer = {pair->qp->qp_num, pair->card->read_depth, &greeting,
+                                   sizeof greeting};
+    const int error = cm_connect(&caller->cm, &offer);
 
-    caller->greeting = greeting_of(caller->session, caller->request);
-    caller->offer = (struct cm_offer){pair->qp->qp_num, pair->card->read_depth, &caller->greeting,
-                                      sizeof caller->greeting};
-    caller->stage = pair->iwarp ? DIALLING : RINGING;
-    caller->dialled = false;
-    caller->has_event = false;
-    if (pair->iwarp && !service_offload(dial, caller))
-        end_try(caller, REASON_RESOURCES);
-    else if (!pair->iwarp && cm_connect(&caller->cm, &caller->offer) != 0)
-        end_try(caller, REASON_NO_PEER);
+    caller->stage = RINGING;
+    if (error != 0)
+        fail_try(caller, error);
 }
 
 static enum reason join(struct caller *caller, const struct cm_event *event)
@@ -130,7 +103,7 @@ static enum reason join(struct caller *caller, const struct cm_event *event)
     struct session *const session = caller->session;
     struct greeting theirs;
     enum reason reason = greeting_read(event, &theirs);
-    const size_t depth = min_size(caller->offer.read_depth, event->read_depth);
+    const size_t depth = min_size(session->pair.card->read_depth, event->read_depth);
 
     if (caller->request->refusal != REASON_NONE)
         return caller->request->refusal;
@@ -161,7 +134,6 @@ static void take_acceptance(struct caller *caller, const struct cm_event *event)
         return;
     }
     caller->session = NULL;
-    caller->stage = PAUSING;
     session_begin(session, &caller->cm);
     finish(caller, &session->link, REASON_NONE);
 }
@@ -182,16 +154,13 @@ static void handle_event(struct cm_id *cm, const struct cm_event *event)
 {
     struct caller *const caller = CONTAINER_OF(cm, struct caller, cm);
 
-    if (caller->stage == DIALLING) {
-        /* A second event can only say that the connection is over already. */
-        if (!caller->has_event || caller->event.type == CM_ESTABLISHED)
-            caller->event = *event;
-        caller->has_event = true;
-    } else if (!caller->request) {
-        close_caller(caller);
-    } else if (event->type == CM_ADDRESS_RESOLVED) {
-        if (cm_resolve_route(cm) != 0)
-            end_try(caller, REASON_NO_PEER);
+    if (event->type == CM_ADDRESS_RESOLVED) {
+        const int error = cm_resolve_route(cm);
+
+        if (error != 0)
+            fail_try(caller, error);
+    } else if (event->type == CM_FAILED) {
+        fail_try(caller, event->error);
     } else if (event->type == CM_ROUTE_RESOLVED) {
         call(caller);
     } else if (event->type == CM_ACCEPTED || event->type == CM_ESTABLISHED) {
@@ -201,30 +170,6 @@ static void handle_event(struct cm_id *cm, const struct cm_event *event)
     } else {
         take_refusal(caller, event);
     }
-}
-
-/* True if the dialling thread had finished, after which the caller may be gone. */
-static bool take_dial(struct caller *caller)
-{
-    lock_take(&dial_lock);
-
-    const bool dialled = caller->dialled;
-
-    lock_release(&dial_lock);
-    if (!dialled)
-        return false;
-    caller->stage = RINGING;
-    if (caller->request)
-        service_wake_at(&caller->task, caller->request->deadline);
-    if (caller->dial_error != 0) {
-        caller->answered |= caller->dial_error == ECONNREFUSED;
-        end_try(caller, REASON_NO_PEER);
-    } else if (caller->has_event) {
-        const struct cm_event event = caller->event;
-
-        handle_event(&caller->cm, &event);
-    }
-    return true;
 }
 
 static enum reason begin_try(struct caller *caller)
@@ -245,7 +190,7 @@ static enum reason begin_try(struct caller *caller)
 
 static void give_up(struct caller *caller, uint64_t now)
 {
-    if (!caller->answered && caller->stage >= DIALLING && now - caller->tried_at >= SILENCE)
+    if (!caller->answered && caller->stage == RINGING && now - caller->tried_at >= SILENCE)
         silent_hosts_add(&caller->request->peer, now);
     finish(caller, NULL, REASON_NO_PEER);
 }
@@ -255,8 +200,6 @@ static void run(struct task *task)
     struct caller *const caller = CONTAINER_OF(task, struct caller, task);
     const uint64_t now = clock_now();
 
-    if ((caller->stage == DIALLING && take_dial(caller)) || !caller->request)
-        return;
     if (now >= caller->request->deadline) {
         give_up(caller, now);
     } else if (caller->stage != PAUSING) {
@@ -292,16 +235,11 @@ enum reason caller_start(struct meeting_request *request)
     request->state = caller;
     reason = begin_try(caller);
     if (reason != REASON_NONE)
-        abandon(caller);
+        close_caller(caller);
     return reason;
 }
 
 void caller_cancel(struct meeting_request *request)
 {
-    abandon(request->state);
-}
-
-void caller_after_fork(void)
-{
-    dial_lock = (struct lock){0};
+    close_caller(request->state);
 }

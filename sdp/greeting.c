@@ -29,6 +29,7 @@ struct greeting greeting_of(const struct session *session, const struct meeting_
     greeting.peer_port = htobe16(endpoint_port(&request->peer));
     if (request->refusal != REASON_NONE)
         return greeting;
+    greeting.packet_size = htobe16(session->pair.packet_size);
     greeting.queue_pair = htobe32(session->pair.qp->qp_num);
     greeting.window = htobe32((uint32_t)session->outbox.size);
     greeting.buffer_size = htobe32((uint32_t)session->inbox.buffer_size);
@@ -99,9 +100,11 @@ static void write_hello(struct session *session, const union endpoint *caller,
         .ip_version = caller->any.sa_family == AF_INET6 ? 0x60 : 0x40,
         .max_adverts = 1,
         .wanted_size = size,
-        .own_size = size,
-        .port = htobe16(endpoint_port(caller)),
     };
+    if (!session->calls)
+        return;
+    hello->own_size = size;
+    hello->port = htobe16(endpoint_port(caller));
     put_address(hello->source, caller);
     put_address(hello->destination, listener);
 }
@@ -136,6 +139,10 @@ void greeting_apply(struct session *session, const struct greeting *greeting,
 
     session->window = min_size(session->outbox.size, be32toh(greeting->window));
     session->payload_size = min_size(session->inbox.buffer_size, be32toh(greeting->buffer_size));
+    /* A Hello of one whole packet must fit a buffer. */
+    pair_limit_packets(&session->pair, session->payload_size);
+    if (greeting->packet_size != 0)
+        pair_limit_packets(&session->pair, be16toh(greeting->packet_size));
     session->payload_size = min_size(session->payload_size, session->window / 4);
     session->payload_size -= sizeof(struct data_header);
     session->fair_share = min_size(

@@ -5,28 +5,31 @@
 
 static inline union header *next_header(struct session *session)
 {
-    return &session->stationery->headers[pair_next_slot(&session->pair)];
+    return &session->stationery->slots[pair_next_slot(&session->pair)].header;
 }
 
-/* The last MSeq that there is a buffer for. The Hello, whose MSeq is 0, took one too. */
+/* The last MSeq that there is a buffer for. The peer's Hello, whose MSeq is 0, takes one too. */
 static inline uint32_t grantable(const struct session *session)
 {
-    return session->inbox.reposted + INBOX_BUFFERS - session->greeted;
+    return session->inbox.reposted + INBOX_BUFFERS - 1;
 }
 
-static HOT_INLINE void write_bsdh(struct session *session, struct bsdh *bsdh, enum mid mid,
-                                  size_t length)
+/* Returns the message's MSeq. */
+static HOT_INLINE uint32_t write_bsdh(struct session *session, struct bsdh *bsdh, enum mid mid,
+                                      size_t length)
 {
     const uint32_t granted = grantable(session);
     const uint32_t received = session->mseq.received;
     const uint32_t mseq = ++session->mseq.sent;
 
     session->mseq.granted = granted;
-    *bsdh = (struct bsdh){.mid = (uint8_t)mid,
-                          .bufs = htobe16((uint16_t)(granted - received)),
-                          .length = htobe32((uint32_t)length),
-                          .mseq = htobe32(mseq),
-                          .mseq_ack = htobe32(received)};
+    bsdh->mid = (uint8_t)mid;
+    bsdh->flags = 0;
+    bsdh->bufs = htobe16((uint16_t)(granted - received));
+    bsdh->length = htobe32((uint32_t)length);
+    bsdh->mseq = htobe32(mseq);
+    bsdh->mseq_ack = htobe32(received);
+    return mseq;
 }
 
 static inline void confirm(struct session *session, uint32_t mseq)

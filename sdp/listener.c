@@ -14,7 +14,8 @@ struct listener {
     struct list_node node;
     struct task task;
     struct cm_id port;
-    struct session *session; /* accepted, and waiting for the handshake's last step */
+    struct session *session;            /* accepted, and waiting for the handshake's last step */
+    const struct listener *shares_with; /* whose attempt to listen needs this one's TCP port */
     uint64_t began;
     uint64_t retry_at;
     enum reason excuse; /* what to say at the deadline */
@@ -28,8 +29,37 @@ static bool same_port(const struct listener *a, const struct listener *b)
            endpoint_port(&a->request->local) == endpoint_port(&b->request->local);
 }
 
+static void share_port(struct listener *listener, const struct listener *with)
+{
+    if (!listener->shares_with != !with)
+        listener->request->share_port(listener->request, with != NULL);
+    listener->shares_with = with;
+}
+
+static void begin_sharing(const struct listener *host)
+{
+    LIST_EACH (node, &listeners) {
+        struct listener *const other = CONTAINER_OF(node, struct listener, node);
+
+        if (same_port(other, host))
+            share_port(other, host);
+    }
+}
+
+static void end_sharing(const struct listener *host)
+{
+    LIST_EACH (node, &listeners) {
+        struct listener *const other = CONTAINER_OF(node, struct listener, node);
+
+        if (other->shares_with == host)
+            share_port(other, NULL);
+    }
+}
+
 static void close_listener(struct listener *listener)
 {
+    end_sharing(listener);
+    share_port(listener, NULL);
     list_remove(&listeners, &listener->node);
     if (listener->session)
         session_destroy(listener->session);
@@ -94,7 +124,8 @@ static void accept_call(struct listener *listener, const struct cm_event *event,
 {
     const struct cm_id call = {.id = event->request};
     enum reason reason;
-    struct session *const session = session_create(&call, PURPOSE_ANSWER, &reason);
+    struct session *const session =
+        session_create(&call, PURPOSE_ANSWER, listener->request->path_mtu, &reason);
 
     if (!session) {
         refuse(call.id, reason);
@@ -155,45 +186,44 @@ static void take_call(struct listener *host, const struct cm_event *event)
     refuse(event->request, legible ? REASON_NO_PEER : reason);
 }
 
-static void handle_port(struct cm_id *cm, const struct cm_event *event)
-{
-    struct listener *const listener = CONTAINER_OF(cm, struct listener, port);
-
-    if (event->type == CM_REQUEST)
-        take_call(listener, event);
-    else if (event->type == CM_NO_DEVICE)
-        finish(listener, NULL, REASON_NO_DEVICE);
-}
-
-static void share_port(const struct listener *listener, bool share)
-{
-    LIST_EACH (node, &listeners) {
-        const struct listener *const other = CONTAINER_OF(node, struct listener, node);
-
-        if (same_port(other, listener))
-            other->request->share_port(other->request, share);
-    }
-}
-
 /* A port that is in use may come free, so that is no reason to give up. */
+static enum reason fail_to_listen(struct listener *listener, int error)
+{
+    cm_close(&listener->port);
+    end_sharing(listener);
+    listener->retry_at = rendezvous_next_try(listener->began, clock_now());
+    return error == EADDRINUSE ? REASON_NONE : rendezvous_bind_reason(error);
+}
+
 static enum reason try_to_listen(struct listener *listener)
 {
     int error = cm_bind(&listener->port, &listener->request->local);
 
     if (error == 0) {
-        const bool iwarp = listener->port.id->verbs->device->transport_type == IBV_TRANSPORT_IWARP;
-
-        if (iwarp)
-            share_port(listener, true);
+        if (cm_is_iwarp(&listener->port))
+            begin_sharing(listener);
         error = cm_listen(&listener->port);
-        if (iwarp)
-            share_port(listener, false);
     }
-    if (error == 0)
-        return REASON_NONE;
-    cm_close(&listener->port);
-    listener->retry_at = rendezvous_next_try(listener->began, clock_now());
-    return error == EADDRINUSE ? REASON_NONE : rendezvous_bind_reason(error);
+    return error == 0 ? REASON_NONE : fail_to_listen(listener, error);
+}
+
+static void handle_port(struct cm_id *cm, const struct cm_event *event)
+{
+    struct listener *const listener = CONTAINER_OF(cm, struct listener, port);
+    enum reason reason = REASON_NONE;
+
+    if (event->type == CM_REQUEST) {
+        take_call(listener, event);
+    } else if (event->type == CM_LISTENING) {
+        end_sharing(listener);
+    } else if (event->type == CM_FAILED) {
+        reason = fail_to_listen(listener, event->error);
+        service_wake(&listener->task);
+    } else if (event->type == CM_NO_DEVICE) {
+        reason = REASON_NO_DEVICE;
+    }
+    if (reason != REASON_NONE)
+        finish(listener, NULL, reason);
 }
 
 static void schedule(struct listener *listener)

@@ -33,7 +33,6 @@ static void rest(void)
 static void after_fork(void)
 {
     listener_after_fork();
-    caller_after_fork();
     pair_after_fork();
     cm_after_fork();
 }

@@ -27,17 +27,23 @@ static HOT_INLINE size_t send_quickly(struct session *session, const char *bytes
     struct link *const link = &session->link;
     struct data_header *const header = &next_header(session)->data;
     char *const kept = outbox_pass(&session->outbox, length);
+    struct pair *const pair = &session->pair;
+    struct ibv_send_wr *request;
 
     session->quick_sends--;
     session->burst++;
     link->sent += length;
     link->delivered = false;
     header->consumed = htobe32((uint32_t)(session->reported = link->consumed));
-    write_bsdh(session, &header->bsdh, MID_DATA, sizeof *header + length);
-    session->mseq.vital = session->mseq.sent;
-    pair_describe_quiet_send(&session->pair, header, sizeof *header, kept, length);
+    session->mseq.vital = write_bsdh(session, &header->bsdh, MID_DATA, sizeof *header + length);
+    if (LIKELY(sizeof *header + length <= pair->inline_limit)) {
+        request = pair_quiet_inline_send(pair, header, sizeof *header + length);
+        memcpy(header + 1, bytes, length);
+    } else {
+        request = pair_quiet_send(pair, header, sizeof *header, kept, length);
+    }
     memcpy(kept, bytes, length);
-    if (UNLIKELY(!pair_post(&session->pair, &session->pair.quiet_send)))
+    if (UNLIKELY(!pair_post(pair, request)))
         session_fail(session, REASON_LINK_FAILED);
     return length;
 }
@@ -60,7 +66,7 @@ size_t session_send(struct link *link, struct cursor *from)
     const char *const bytes = from->at;
     const size_t length = from->left;
 
-    if (session->burst >= BURST_UNMERGED || !is_quick_size(length) || from->piece != length ||
+    if (session_merges(session) || !is_quick_size(length) || from->piece != length ||
         !has_quick_send(session))
         return session_send_any(session, from);
     cursor_advance_in_piece(from, length);

@@ -14,7 +14,6 @@ void listener_after_fork(void);
 /* caller.c: the end that accepted it. */
 enum reason caller_start(struct meeting_request *request);
 void caller_cancel(struct meeting_request *request);
-void caller_after_fork(void);
 
 /* silent_hosts.c: hosts that did not even refuse a call, and are left alone for a while. */
 void silent_hosts_add(const union endpoint *host, uint64_t now);

@@ -9,10 +9,10 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
-#define STATIONERY_SIZE 4096
+#define STATIONERY_SIZE 12288
 #define BUFFERS_PER_WINDOW 32
 
-_Static_assert(sizeof(struct stationery) <= STATIONERY_SIZE, "it has one page");
+_Static_assert(sizeof(struct stationery) <= STATIONERY_SIZE, "the buffers follow it");
 _Static_assert(INBOX_BUFFERS >= CREDITS_FIRST_MIN, "the peer would refuse the Hello");
 
 static size_t clamp(size_t value, size_t least, size_t most)
@@ -46,6 +46,7 @@ void session_fail(struct session *session, enum reason reason)
     link->advertised = 0;
     link->writable = false;
     link->holding = false;
+    link->urgent = false;
     session->calm = false;
     session->quick_sends = 0;
     session_show_notes(session);
@@ -196,7 +197,8 @@ static enum reason explain_lack_of_queues(struct session *session)
     return reason == REASON_NONE ? REASON_RESOURCES : reason;
 }
 
-struct session *session_create(const struct cm_id *cm, enum purpose purpose, enum reason *reason)
+struct session *session_create(const struct cm_id *cm, enum purpose purpose, uint32_t path_mtu,
+                               enum reason *reason)
 {
     struct session *const session = calloc(1, sizeof *session);
 
@@ -208,6 +210,7 @@ struct session *session_create(const struct cm_id *cm, enum purpose purpose, enu
     session->pair.user.broke = pair_broke;
     session->pair.user.heard_early = pair_heard_early;
     *reason = pair_open(&session->pair, cm, INBOX_BUFFERS);
+    pair_fit_mtu(&session->pair, path_mtu);
     if (*reason == REASON_NONE && purpose == PURPOSE_REFUSE)
         return session;
     if (*reason == REASON_NONE)
@@ -234,10 +237,8 @@ static size_t lend_threshold(void)
 void session_begin(struct session *session, struct cm_id *cm)
 {
     struct link *const link = &session->link;
-    struct rdma_cm_id *const id = cm->id;
 
-    cm->id = NULL;
-    cm_adopt(&session->cm, id);
+    cm_move(&session->cm, cm);
     session->cm.handle = handle_event;
     link->ops = &operations;
     link->fd = session->pair.channel->fd;
@@ -256,8 +257,10 @@ void session_begin(struct session *session, struct cm_id *cm)
     }
 }
 
-void session_destroy(struct session *session)
+static void free_session(struct cm_id *cm)
 {
+    struct session *const session = CONTAINER_OF(cm, struct session, cm);
+
     pair_destroy_queues(&session->pair);
     cm_close(&session->cm);
     pair_deregister(session->probe_region);
@@ -266,4 +269,11 @@ void session_destroy(struct session *session)
     if (session->memory)
         sys_munmap(session->memory, session->memory_size);
     free(session);
+}
+
+void session_destroy(struct session *session)
+{
+    session->link.task = NULL;
+    if (!cm_postpone(&session->cm, free_session))
+        free_session(&session->cm);
 }

@@ -18,11 +18,18 @@
 /* A request is often written in two or three parts, none of which should wait. */
 #define BURST_UNMERGED 3
 
+/* A message's header, and all the rest of one that goes inline. */
+union slot {
+    union header header;
+    char bytes[PAIR_INLINE_MAX];
+};
+
 /* The registered memory that headers and notes are sent from. */
 struct stationery {
-    union header headers[PAIR_SEND_SLOTS];
+    union slot slots[PAIR_SEND_SLOTS];
     struct wire_note notes[NOTE_QUEUE];
     struct hello hello;
+    char padding[PAIR_PACKET_MAX - sizeof(struct bsdh) - sizeof(struct hello)];
     uint64_t probe; /* the only bytes here that the peer can reach */
 };
 
@@ -158,6 +165,12 @@ static inline size_t session_room(const struct session *session)
     return min_size(by_window, by_credits - session->outbox.held);
 }
 
+/* Whether a write may be held back for the sake of those that follow. */
+static inline bool session_merges(const struct session *session)
+{
+    return session->burst >= BURST_UNMERGED && !session->link.no_delay;
+}
+
 static inline bool session_is_delivered(const struct session *session)
 {
     return session->outbox.held == 0 && !(session->owed & (OWE_NOTES | OWE_RD_COMPL)) &&
@@ -173,13 +186,16 @@ enum purpose {
 };
 
 /* Makes a session on the device of `cm`, or says why it cannot. */
-struct session *session_create(const struct cm_id *cm, enum purpose purpose, enum reason *reason);
+struct session *session_create(const struct cm_id *cm, enum purpose purpose, uint32_t path_mtu,
+                               enum reason *reason);
 
 /* Pins the buffers and posts the receives. */
 enum reason session_pin(struct session *session);
 
 /* Takes over the id of a connection that is up; from now on `link` is whole. */
 void session_begin(struct session *session, struct cm_id *cm);
+
+/* If an iWARP handshake is under way on `cm`, the session is freed when that has ended. */
 void session_destroy(struct session *session);
 void session_fail(struct session *session, enum reason reason);
 

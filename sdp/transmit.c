@@ -1,18 +1,32 @@
 /* Everything that is sent, and the credits that it costs. */
+#include "link/service.h"
 #include "sdp/header.h"
 
 /* The card starts on a large write while the rest is being copied. */
 #define COPY_STEP ((size_t)64 << 10)
+
+static void gather(char *to, const struct ibv_sge *pieces, int count)
+{
+    for (const struct ibv_sge *piece = pieces; piece < pieces + count; piece++)
+        /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
+        to = mempcpy(to, (const void *)(uintptr_t)piece->addr, piece->length);
+}
 
 /* Finishes next_header() and adds it to the batch, with the `count` pieces after the first. */
 static inline void add_message(struct session *session, struct ibv_sge *pieces, int count,
                                enum mid mid, size_t header_size, size_t body_size, unsigned flags)
 {
     struct bsdh *const bsdh = &next_header(session)->bsdh;
+    const size_t length = header_size + body_size;
 
-    write_bsdh(session, bsdh, mid, header_size + body_size);
+    write_bsdh(session, bsdh, mid, length);
     pieces[0] = (struct ibv_sge){(uintptr_t)bsdh, (uint32_t)header_size, session->outbox.key};
-    pair_add_send(&session->pair, count + 1, header_size + body_size, flags, session->mseq.sent);
+    if (length <= session->pair.inline_limit) {
+        gather((char *)bsdh + header_size, pieces + 1, count);
+        pieces[0].length = (uint32_t)length;
+        count = 0;
+    }
+    pair_add_send(&session->pair, count + 1, length, flags, session->mseq.sent);
 }
 
 /* Fetched bytes are reported by RdmaRdCompl alone. */
@@ -31,13 +45,15 @@ static inline void add_data(struct session *session, size_t length)
 
     report_consumed(session);
     add_message(session, pieces, count, MID_DATA, sizeof(struct data_header), length,
-                session_credits(session) <= CREDITS_LOW + 1 ? IBV_SEND_SOLICITED : 0);
+                session_credits(session) <= CREDITS_LOW + 1 ? pair_solicitation(&session->pair)
+                                                            : 0);
     session->mseq.vital = session->mseq.sent;
 }
 
 static void add_control(struct session *session, enum mid mid, size_t size)
 {
-    add_message(session, pair_next_pieces(&session->pair), 0, mid, size, 0, IBV_SEND_SOLICITED);
+    add_message(session, pair_next_pieces(&session->pair), 0, mid, size, 0,
+                pair_solicitation(&session->pair));
 }
 
 /* Credits beyond those that the held bytes need. */
@@ -54,19 +70,23 @@ static bool can_add(const struct session *session, uint32_t keep)
     return spare_credits(session) > keep && pair_has_slot(&session->pair);
 }
 
+/* A whole packet finds out a hop that is too narrow, before the streams depend on the link. */
 static void add_hello(struct session *session)
 {
-    const size_t size = session->calls ? sizeof(struct hello) : HELLO_ACK_SIZE;
+    const size_t fields = session->calls ? sizeof(struct hello) : HELLO_ACK_SIZE;
+    const size_t packet = session->pair.packet_size;
+    const size_t size = packet > 0 ? packet - sizeof(struct bsdh) : fields;
+    struct bsdh *const bsdh = &next_header(session)->bsdh;
     struct ibv_sge *const pieces = pair_next_pieces(&session->pair);
 
     pieces[1] = (struct ibv_sge){(uintptr_t)&session->stationery->hello, (uint32_t)size,
                                  session->outbox.key};
     session->mseq.sent--; /* so that it comes out as 0 */
     add_message(session, pieces, 1, session->calls ? MID_HELLO : MID_HELLO_ACK, sizeof(struct bsdh),
-                size, IBV_SEND_SOLICITED);
+                size, pair_solicitation(&session->pair));
     /* One of the buffers that a Hello counts is for the HelloAck. */
     if (session->calls)
-        session->mseq.granted--;
+        bsdh->bufs = htobe16(INBOX_BUFFERS);
     session->owed &= ~(unsigned)OWE_HELLO;
 }
 
@@ -145,7 +165,7 @@ static bool add_notes(struct session *session)
     pieces[2] = (struct ibv_sge){(uintptr_t)queue, (count - first) * size, session->outbox.key};
     add_message(session, pieces, first < count ? 2 : 1,
                 note_is_disconn(type) ? MID_DISCONN : MID_NOTES, sizeof(struct bsdh),
-                (size_t)count * size, IBV_SEND_SOLICITED | IBV_SEND_SIGNALED);
+                (size_t)count * size, pair_solicitation(&session->pair) | IBV_SEND_SIGNALED);
     session->mseq.vital = session->mseq.sent;
     session->notes.first_out += count;
     if (session->notes.first_out == session->notes.end_out)
@@ -183,7 +203,8 @@ static void add_update(struct session *session)
         return;
     if (session->outbox.held > 0) {
         add_data(session, session->outbox.held);
-        session->pair.batch[session->pair.batched - 1].send_flags |= IBV_SEND_SOLICITED;
+        session->pair.batch[session->pair.batched - 1].send_flags |=
+            pair_solicitation(&session->pair);
         session->owed &= ~(unsigned)(OWE_HELD | OWE_HELD_NOW);
     } else if (can_add(session, urgent ? 0 : KEEP_AFTER_CONTROL)) {
         report_consumed(session);
@@ -225,6 +246,17 @@ static void add_everything_owed(struct session *session)
         add_probe(session);
 }
 
+/* The credit that such bytes wait for may come while the program is elsewhere. */
+static void show_urgency(struct session *session)
+{
+    struct link *const link = &session->link;
+    const bool was_urgent = link->urgent;
+
+    link->urgent = link->no_delay && session->outbox.held > 0;
+    if (link->urgent && !was_urgent && link->task)
+        service_wake(link->task);
+}
+
 static void ring_and_publish(struct session *session)
 {
     struct link *const link = &session->link;
@@ -233,6 +265,7 @@ static void ring_and_publish(struct session *session)
         pair_ring(&session->pair);
     link->writable = session_room(session) >= session->fair_share;
     link->holding = session->outbox.held > 0 && !(session->owed & OWE_HELD);
+    show_urgency(session);
     link->delivered = session_is_delivered(session);
     session->calm = link->writable && session->timers.ticking && !session->owed &&
                     !link->advertised && !link->has_notes && !session->peer_done;
@@ -274,9 +307,9 @@ static void accept_bytes(struct session *session, struct cursor *from, size_t le
 size_t session_send_any(struct session *session, struct cursor *from)
 {
     struct link *const link = &session->link;
-    const bool in_burst = session->burst == BURST_UNMERGED;
+    const bool in_burst = session_merges(session);
 
-    session->burst += !in_burst;
+    session->burst += session->burst < BURST_UNMERGED;
     session_keep_ticking(session);
 
     const size_t length = min_size(from->left, session_room(session));
@@ -322,7 +355,7 @@ void session_send_advert(struct session *session, const struct loan *loan, uint3
     header->address = htobe64((uintptr_t)loan->base);
     outbox_accept(&session->outbox, &first, 1);
     add_message(session, pieces, outbox_take(&session->outbox, 1, pieces + 1), MID_SRC_AVAIL,
-                sizeof *header, 1, IBV_SEND_SOLICITED);
+                sizeof *header, 1, pair_solicitation(&session->pair));
     session->mseq.vital = session->mseq.sent;
     ring_and_publish(session);
 }

@@ -55,7 +55,8 @@ union header {
 
 #define SDP_VERSION 0x22
 
-/* What follows the BSDH of a Hello. A HelloAck ends after `wanted_size`, which is its own size. */
+/* What follows the BSDH of a Hello. A HelloAck ends after `wanted_size`, which is its own size. On
+ * RoCE, zeros fill either up to a whole packet. */
 struct WIRE hello {
     uint8_t version;
     uint8_t ip_version; /* in the high half */
@@ -87,9 +88,9 @@ struct WIRE wire_note {
 struct WIRE greeting {
     __be32 magic;
     uint8_t version;
-    uint8_t refusal; /* enum reason; REASON_NO_PEER asks the caller to try again */
-    __be16 reserved;
-    __be16 own_port; /* of the TCP connection */
+    uint8_t refusal;    /* enum reason; REASON_NO_PEER asks the caller to try again */
+    __be16 packet_size; /* the largest that this end can take on RoCE; else 0 */
+    __be16 own_port;    /* of the TCP connection */
     __be16 peer_port;
     __be32 queue_pair;
     __be32 window;

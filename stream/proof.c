@@ -1,7 +1,6 @@
 #include "stream/proof.h"
 
 #include "base/clock.h"
-#include "base/random.h"
 #include "stream/engine.h"
 #include "stream/kernel.h"
 #include "stream/notes.h"
@@ -21,9 +20,13 @@ static void give_up(struct conn *conn)
     conn_fail_link(conn, conn->proof.trusted ? REASON_LINK_FAILED : REASON_UNPROVEN);
 }
 
-static uint32_t digest_of(const struct sample *sample)
+/* It covers the identity, so that one cannot be passed on from another link to the same reader. */
+static uint32_t digest_of(const struct conn *conn, const struct sample *sample)
 {
-    return (uint32_t)keyed_hash(sample->nonce[0], sample->nonce[1], sample->bytes, SAMPLE_SIZE);
+    uint8_t text[SAMPLE_SIZE + LINK_IDENTITY_SIZE];
+
+    memcpy(mempcpy(text, sample->bytes, SAMPLE_SIZE), conn->link->identity, LINK_IDENTITY_SIZE);
+    return (uint32_t)keyed_hash(sample->nonce[0], sample->nonce[1], text, sizeof text);
 }
 
 static uint64_t tag_of(const struct proof_bytes *proof)
@@ -69,9 +72,9 @@ void proof_saw_read(struct conn *conn, const struct cursor *bytes, size_t length
         return;
     }
     fill(sample, conn->rx.tcp_read, *bytes, length);
-    if (!sample->open) {
+    if (!sample->open && conn->link) {
         conn->proof.digest_given = true;
-        notes_post(conn, NOTE_DIGEST, digest_of(sample), 0, 0);
+        notes_post(conn, NOTE_DIGEST, digest_of(conn, sample), 0, 0);
     }
 }
 
@@ -99,7 +102,8 @@ static void announce_proof(struct conn *conn)
     memcpy(own->identity, conn->link->identity, sizeof own->identity);
     own->tag = htole64(tag_of(own));
     conn->proof.stage = PROOF_SENT;
-    notes_post(conn, NOTE_PROOF, conn->tx.tcp_written, le64toh(own->tag), 0);
+    notes_post(conn, NOTE_PROOF, conn->tx.tcp_written, le64toh(own->tag),
+               proof_fingerprint(conn->link));
     tx_hold(conn, TX_HELD_FOR_PROOF);
 }
 
@@ -218,12 +222,12 @@ static bool on_digest(struct conn *conn, uint64_t digest)
         return false;
     proof->stage = PROOF_DIGEST_MATCHED;
     if (!proof->trusted &&
-        (proof->written.filled < SAMPLE_SIZE || digest != digest_of(&proof->written)))
+        (proof->written.filled < SAMPLE_SIZE || digest != digest_of(conn, &proof->written)))
         give_up(conn);
     return true;
 }
 
-static bool on_proof(struct conn *conn, uint64_t at, uint64_t tag)
+static bool on_proof(struct conn *conn, uint64_t at, uint64_t tag, uint64_t fingerprint)
 {
     struct rx *rx = &conn->rx;
 
@@ -232,6 +236,11 @@ static bool on_proof(struct conn *conn, uint64_t at, uint64_t tag)
         return true;
     if (rx->state != RX_OFFERED || rx->proof_at != NOWHERE || rx->asked_until || at == NOWHERE)
         return false;
+    /* A proof that bore another identity would be taken for payload, so it must not be written. */
+    if (fingerprint != proof_fingerprint(conn->link)) {
+        give_up(conn);
+        return true;
+    }
     rx->asked_at = at;
     rx->asked_until = clock_now() + CATCH_UP;
     rx->proof.tag = htole64(tag);
@@ -286,7 +295,7 @@ bool proof_on_note(struct conn *conn, const struct note *note)
     case NOTE_DIGEST:
         return on_digest(conn, note->value[0]);
     case NOTE_PROOF:
-        return on_proof(conn, note->value[0], note->value[1]);
+        return on_proof(conn, note->value[0], note->value[1], note->value[2]);
     default:
         return on_secret(conn, note);
     }

@@ -10,7 +10,14 @@
  */
 #pragma once
 
+#include "base/random.h"
 #include "stream/conn.h"
+
+/* Of the link's identity, for NOTE_PROOF. Ends can see different ports where iWARP maps them. */
+static inline uint64_t proof_fingerprint(const struct link *link)
+{
+    return keyed_hash(0, 0, link->identity, sizeof link->identity);
+}
 
 /* The writer's next step. */
 void proof_advance(struct conn *conn);

@@ -103,6 +103,28 @@ static void closing_needs_no_help_from_a_stopped_peer(void)
     end_close(&b);
 }
 
+static void a_shutdown_is_delivered_to_a_stopped_peer(void)
+{
+    open_link();
+    end_stop(&b, true);
+    CU_ASSERT_EQUAL(send_some(&a, 20000), 20000);
+    post(&a, NOTE_SHUTDOWN, 0);
+    CU_ASSERT(AWAIT(&a, LINK_DELIVERY, link->delivered));
+    CU_ASSERT_EQUAL(LOOK(&a, link->released), 0);
+    close_sound_link();
+}
+
+static void ends_with_different_mtus_agree(void)
+{
+    ends_describe(&a, &b);
+    a.request.path_mtu = 1500;
+    b.request.path_mtu = 9000;
+    CU_ASSERT_FATAL(ends_meet(&a, &b));
+    CU_ASSERT(send_some(&a, 30000) == 30000 && take_exactly(&b, 30000, LINK_CONSUME));
+    CU_ASSERT(send_some(&b, 30000) == 30000 && take_exactly(&a, 30000, LINK_CONSUME));
+    close_sound_link();
+}
+
 static void a_stopped_peer_is_not_a_dead_link(void)
 {
     open_link();
@@ -174,6 +196,7 @@ static void an_idle_link_sets_no_timer(void)
 UNIT_MAIN(TEST(ping_pong), TEST(only_soft_roce_asks_for_the_core), TEST(peeks_and_discards),
           TEST(tiny_writes_pass_a_reader_that_is_elsewhere),
           TEST(the_whole_window_passes_a_reader_that_is_elsewhere),
-          TEST(closing_needs_no_help_from_a_stopped_peer), TEST(a_stopped_peer_is_not_a_dead_link),
-          TEST(notes_keep_their_place_among_the_bytes), TEST(reclaims_what_was_not_consumed),
-          TEST(an_idle_link_sets_no_timer))
+          TEST(closing_needs_no_help_from_a_stopped_peer),
+          TEST(a_shutdown_is_delivered_to_a_stopped_peer), TEST(ends_with_different_mtus_agree),
+          TEST(a_stopped_peer_is_not_a_dead_link), TEST(notes_keep_their_place_among_the_bytes),
+          TEST(reclaims_what_was_not_consumed), TEST(an_idle_link_sets_no_timer))

@@ -1,10 +1,8 @@
 #include "tests/link/end.h"
 
 #include "sdp/sdp.h"
-#include "tests/simcard/simcard.h"
 
 #include <arpa/inet.h>
-#include <dlfcn.h>
 #include <poll.h>
 #include <stdlib.h>
 #include <sys/epoll.h>
@@ -13,20 +11,36 @@
 
 #define SERVER_PORT 7000
 
-/* LINK_CARD_SEED picks the simulated card's transport, limits and delays. */
+struct simcard_settings card_settings;
+
 __attribute__((constructor)) static void pick_card(void)
 {
     const char *const seed = getenv("LINK_CARD_SEED");
 
     if (!seed)
         return;
+    card_settings = SIMCARD(simcard_pick)(strtoul(seed, NULL, 10));
+    SIMCARD(simcard_configure)(&card_settings);
+}
 
-    void *const card = dlopen("libibverbs.so.1", RTLD_NOW);
-    __typeof__(&simcard_pick) pick = dlsym(card, "simcard_pick");
-    __typeof__(&simcard_configure) configure = dlsym(card, "simcard_configure");
-    const struct simcard_settings picked = pick(strtoul(seed, NULL, 10));
+static sem_t probe_ran;
 
-    configure(&picked);
+static void run_probe(struct task *task)
+{
+    service_retire(task);
+    sem_post(&probe_ran);
+}
+
+bool service_is_free(void)
+{
+    static struct task probe;
+    const uint64_t deadline = clock_now() + PATIENCE / 6;
+    const struct timespec until = {(time_t)(deadline / SECOND), (long)(deadline % SECOND)};
+
+    sem_init(&probe_ran, 0, 0);
+    service_enrol(&probe, run_probe);
+    service_wake(&probe);
+    return sem_clockwait(&probe_ran, CLOCK_MONOTONIC, &until) == 0;
 }
 
 struct end *end_lock(struct end *end)
@@ -55,8 +69,7 @@ static union endpoint endpoint_from(const char *variable, const char *otherwise,
 
 static void share_port(struct meeting_request *request, bool share)
 {
-    (void)request;
-    (void)share;
+    CONTAINER_OF(request, struct end, request)->shares += share ? 1 : -1;
 }
 
 static void finish(struct meeting_request *request, struct link *link, enum reason reason)

@@ -8,7 +8,9 @@
 #include "base/lock.h"
 #include "link/meeting.h"
 #include "link/service.h"
+#include "tests/simcard/simcard.h"
 
+#include <dlfcn.h>
 #include <semaphore.h>
 
 /* Far longer than anything takes on a loaded machine. */
@@ -22,6 +24,7 @@ struct end {
     struct task task;
     sem_t done;
     int bell;
+    _Atomic int shares; /* of the TCP port, less those that were taken back */
     enum {
         END_START,
         END_MEETING,
@@ -31,6 +34,14 @@ struct end {
     bool attended; /* a thread is in end_sleep() */
     bool stopped;  /* as if by SIGSTOP: the service thread leaves it alone */
 };
+
+/* The simulated card as LINK_CARD_SEED has picked it, and one of its functions. */
+extern struct simcard_settings card_settings;
+
+#define SIMCARD(name) ((__typeof__(&(name)))dlsym(dlopen("libibverbs.so.1", RTLD_NOW), #name))
+
+/* Whether the service thread gets round to a new task. */
+bool service_is_free(void);
 
 /* Describes a new TCP connection: `listener` made it, and `caller` accepted it. */
 void ends_describe(struct end *listener, struct end *caller);

@@ -5,25 +5,39 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+/* Counts the mappings of the device, and gives the start of the last one. */
+static size_t find_queues(const volatile char **last)
+{
+    FILE *const maps = fopen("/proc/self/maps", "r");
+    char line[256];
+    size_t count = 0;
+
+    while (maps && fgets(line, sizeof line, maps)) {
+        void *start;
+
+        if (strstr(line, "/dev/infiniband/") && sscanf(line, "%p", &start) == 1) {
+            *last = start;
+            count++;
+        }
+    }
+    if (maps)
+        fclose(maps);
+    return count;
+}
+
+/* A provider may still look at the parent's queues, and must find nothing in them. */
 static bool child_makes_a_link(void)
 {
     static struct end c, d;
-    char line[256];
-    size_t mappings = 0;
+    const volatile char *queue = NULL;
 
+    find_queues(&queue);
     service_after_fork();
     sdp_meeting.after_fork();
     service_resume();
-
-    FILE *const maps = fopen("/proc/self/maps", "r");
-
-    while (maps && fgets(line, sizeof line, maps))
-        mappings += strstr(line, "/dev/infiniband/") != NULL;
-    if (maps)
-        fclose(maps);
     ends_describe(&c, &d);
-    return mappings == 0 && ends_meet(&c, &d) && send_some(&c, 9) == 9 &&
-           take_exactly(&d, 9, LINK_CONSUME);
+    return queue && *queue == 0 && find_queues(&queue) == 0 && ends_meet(&c, &d) &&
+           send_some(&c, 9) == 9 && take_exactly(&d, 9, LINK_CONSUME);
 }
 
 static void a_child_makes_links_of_its_own(void)

@@ -27,7 +27,7 @@ enum reason puppet_open(const struct cm_event *event, bool calls, bool iwarp)
         return reason;
     puppet = (struct puppet){.now = clock_now(), .bufs = INBOX_BUFFERS};
     peer_buffer_size = be32toh(greeting.buffer_size);
-    puppet.session = session_create(&cm, calls ? PURPOSE_CALL : PURPOSE_ANSWER, &reason);
+    puppet.session = session_create(&cm, calls ? PURPOSE_CALL : PURPOSE_ANSWER, 0, &reason);
     puppet_require(puppet.session && (!calls || session_pin(puppet.session) == REASON_NONE),
                    "a session can be made");
     puppet.link = &puppet.session->link;

@@ -252,6 +252,16 @@ static int query_device(struct ibv_context *context UNUSED, struct ibv_device_at
     return 0;
 }
 
+static int query_port(struct ibv_context *context UNUSED, uint8_t number UNUSED,
+                      struct _compat_ibv_port_attr *compat)
+{
+    struct ibv_port_attr *const port = (struct ibv_port_attr *)compat;
+
+    port->link_layer = IBV_LINK_LAYER_ETHERNET;
+    port->active_mtu = IBV_MTU_4096;
+    return 0;
+}
+
 static struct ibv_context *open_device(struct ibv_device *device)
 {
     static struct ibv_context contexts[COUNT_OF(devices)];
@@ -272,6 +282,7 @@ static void install(void)
     rdma = (struct rdma_library){
         .ibv_open_device = open_device,
         .ibv_query_device = query_device,
+        .ibv_query_port = query_port,
         .ibv_alloc_pd = alloc_pd,
         .ibv_dealloc_pd = dealloc_pd,
         .ibv_reg_mr = reg_mr,

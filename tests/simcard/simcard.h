@@ -23,10 +23,36 @@ enum simcard_cut {
     SIMCARD_CUT_KINDS
 };
 
+/* Where one vendor's card departs from the verbs. card/profiles.c says whose does. */
+enum simcard_quirk {
+    SIMCARD_SPACES_INLINE_PIECES = 1 << 0, /* each starts 16 bytes after the start of the last */
+    SIMCARD_SPOILS_PUSHES = 1 << 1,        /* a lone inline Send on an idle queue arrives damaged */
+    SIMCARD_INLINES_FIRST_PIECE = 1 << 2,  /* and drops the rest */
+    SIMCARD_IGNORES_INLINE = 1 << 3,       /* it grants the room, but reads the buffer later */
+    SIMCARD_CHOKES_ON_SOLICITED = 1 << 4,  /* the poll that finds such a message fails */
+    SIMCARD_ARMS_FOR_ALL_ONLY = 1 << 5,
+    SIMCARD_REFUSES_LARGE_MTU = 1 << 6, /* one above its port's; others just lose the packets */
+    SIMCARD_ACCEPT_WAITS = 1 << 7,      /* for the caller's last step of the handshake */
+    SIMCARD_RAISES_SIGPIPE = 1 << 8,    /* at a send after a cut */
+};
+
+/* Calls that wait for a daemon or for the peer on iWARP. */
+enum simcard_call {
+    SIMCARD_LISTEN = 1,
+    SIMCARD_CONNECT,
+    SIMCARD_ACCEPT,
+};
+
 struct simcard_settings {
     uint64_t seed; /* for the delays */
+    const char *profile;
+    uint32_t vendor;
+    unsigned quirks;
     bool iwarp;
-    bool is_soft_iwarp;      /* says so, and raises SIGPIPE at a send after a cut */
+    bool remaps_ports;       /* the listener sees the caller's port as iwpmd has mapped it */
+    enum simcard_call stuck; /* does not return until this is changed */
+    uint32_t port_mtu[2];    /* RoCE: the largest packet that each device receives */
+    uint32_t hop_mtu;        /* and that passes between them */
     bool pins_queues;        /* the rings count as locked memory */
     bool purges_completions; /* destroying a queue pair takes its completions out of the CQ */
     uint32_t max_inline;
@@ -59,9 +85,11 @@ struct simcard_settings {
     X(early_arrivals)       \
     X(overtaken_reads)      \
     X(access_errors)        \
+    X(oversized_packets)    \
     X(cuts)                 \
     X(most_pinned)          \
                             \
+    X(stuck_calls)          \
     X(pinned)               \
     X(domains)              \
     X(regions)              \
@@ -82,11 +110,14 @@ struct simcard_message {
     uint32_t length; /* a tap may change the bytes, and lower this */
 };
 
-/* The card that there is by default, and one with a personality and delays picked by `seed`. */
+/*
+ * The card that there is by default, and one with limits and delays picked by `seed`. Consecutive
+ * seeds go through the vendors' profiles, unless SIMCARD_PROFILE names one.
+ */
 struct simcard_settings simcard_plain(void);
 struct simcard_settings simcard_pick(uint64_t seed);
 
-/* Once the card is in use, only its limits and its cut may be changed. */
+/* Once the card is in use, only its limits and its faults may be changed. */
 void simcard_configure(const struct simcard_settings *settings);
 
 /* Makes the configured cut now, unless it has been made. A kill waits for a connection. */

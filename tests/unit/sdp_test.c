@@ -241,6 +241,44 @@ static void writes_merge_only_behind_one_in_flight(void)
     expect_end(REASON_NONE);
 }
 
+/* Time stands still and the card completes nothing. */
+static void with_no_delay_a_byte_waits_only_for_credit(void)
+{
+    static const size_t sizes[] = {1, 64, 600, 9000};
+
+    for (size_t i = 0; i < 2 * COUNT_OF(sizes); i++) {
+        open_session(i % 2);
+        puppet.link->no_delay = true;
+        while (session_credits(puppet.session) > KEEP_AFTER_PARTIAL + 1) {
+            CU_ASSERT_EQUAL_FATAL(send_bytes(sizes[i / 2]), sizes[i / 2]);
+            CU_ASSERT_EQUAL_FATAL(puppet.payload, puppet.link->sent);
+            CU_ASSERT_FALSE(puppet.link->urgent);
+        }
+        CU_ASSERT(send_bytes(1) == 1 && send_bytes(1) == 1);
+        CU_ASSERT(puppet.payload < puppet.link->sent && puppet.link->urgent);
+        say_data(0, 0);
+        CU_ASSERT(puppet.payload == puppet.link->sent && !puppet.link->urgent);
+        expect_end(REASON_NONE);
+    }
+}
+
+/* A program may ask once only, so the link must have found out by itself. */
+static void delivery_shows_unasked_after_a_shutdown(void)
+{
+    for (int iwarp = 0; iwarp < 2; iwarp++) {
+        open_session(iwarp);
+        send_bytes(20000);
+        puppet.link->ops->post(puppet.link, &(struct note){.type = NOTE_SHUTDOWN});
+        CU_ASSERT_FALSE(puppet.link->delivered);
+        for (int waited = 0; waited < 300; waited++) {
+            puppet_complete(PAIR_SEND_SLOTS, IBV_WC_SUCCESS);
+            puppet_wait(MILLISECOND);
+        }
+        CU_ASSERT(puppet.link->delivered && puppet.link->released == 0);
+        expect_end(REASON_NONE);
+    }
+}
+
 static void on_iwarp_only_a_read_shows_delivery(void)
 {
     open_session(true);
@@ -361,7 +399,8 @@ UNIT_MAIN(TEST(judges_greetings), TEST(the_listener_is_silent_until_the_hello),
           TEST(refuses_each_wrong_header_field), TEST(refuses_wrong_lengths),
           TEST(refuses_messages_out_of_turn), TEST(keeps_what_came_before_an_overrun),
           TEST(a_ping_pong_message_is_one_request), TEST(writes_merge_only_behind_one_in_flight),
-          TEST(on_iwarp_only_a_read_shows_delivery), TEST(a_probe_follows_an_unanswered_hello),
-          TEST(silence_fails_the_link_in_time), TEST(a_disconn_waits_for_the_fetch),
-          TEST(an_end_that_only_reads_stays_settled), TEST(lends_nothing_that_a_child_would_lose),
-          TEST(remembers_silent_hosts_for_a_while))
+          TEST(with_no_delay_a_byte_waits_only_for_credit),
+          TEST(delivery_shows_unasked_after_a_shutdown), TEST(on_iwarp_only_a_read_shows_delivery),
+          TEST(a_probe_follows_an_unanswered_hello), TEST(silence_fails_the_link_in_time),
+          TEST(a_disconn_waits_for_the_fetch), TEST(an_end_that_only_reads_stays_settled),
+          TEST(lends_nothing_that_a_child_would_lose), TEST(remembers_silent_hosts_for_a_while))

@@ -10,6 +10,7 @@
     {                                                                                        \
         .pins_queues = true, .purges_completions = true, .max_inline = 220, .max_reads = 16, \
         .max_message = 1U << 30, .max_queue_pairs = 4096, .max_pinned = SIZE_MAX,            \
+        .port_mtu = {4096, 4096}, .hop_mtu = 4096, .profile = "plain",                       \
     }
 
 struct card card = {.lock = PTHREAD_MUTEX_INITIALIZER, .settings = PLAIN_CARD};
@@ -36,6 +37,15 @@ void card_leave(const int *unused)
     depth--;
 }
 
+void card_nap(void)
+{
+    const struct timespec nap = {.tv_nsec = 100 * MICROSECOND};
+
+    card_leave(NULL);
+    nanosleep(&nap, NULL);
+    card_enter();
+}
+
 void violation(const char *format, ...)
 {
     va_list arguments;
@@ -59,27 +69,6 @@ void *allocate(size_t size)
 struct simcard_settings simcard_plain(void)
 {
     return (struct simcard_settings)PLAIN_CARD;
-}
-
-struct simcard_settings simcard_pick(uint64_t seed)
-{
-    static const uint32_t inline_limits[] = {0, 48, 96, 220};
-    static const uint8_t read_limits[] = {1, 4, 16, 32};
-    static const uint32_t message_limits[] = {1U << 18, 1U << 23, 1U << 30};
-    static const uint64_t delays[] = {0, 2 * MICROSECOND, 20 * MICROSECOND, 150 * MICROSECOND};
-    struct chance chance = chance_for(seed, 'p');
-    struct simcard_settings settings = simcard_plain();
-
-    settings.seed = seed;
-    settings.iwarp = chance_one_in(&chance, 2);
-    settings.pins_queues = chance_one_in(&chance, 2);
-    settings.purges_completions = chance_one_in(&chance, 2);
-    settings.max_inline = CHANCE_PICK(&chance, inline_limits);
-    settings.max_reads = CHANCE_PICK(&chance, read_limits);
-    settings.max_message = CHANCE_PICK(&chance, message_limits);
-    settings.delay = CHANCE_PICK(&chance, delays);
-    settings.is_soft_iwarp = settings.iwarp && chance_one_in(&chance, 2);
-    return settings;
 }
 
 void simcard_configure(const struct simcard_settings *settings)

@@ -40,6 +40,14 @@ void card_leave(const int *unused);
 /* Holds the lock to the end of the block. The outermost leaving also moves the wire on. */
 #define INSIDE_CARD const int inside __attribute__((cleanup(card_leave), unused)) = card_enter()
 
+/* Lets go of the lock for a moment, in a call that blocks. */
+void card_nap(void);
+
+static inline bool has_quirk(enum simcard_quirk quirk)
+{
+    return card.settings.quirks & quirk;
+}
+
 _Noreturn void violation(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
 #define REQUIRE(condition, ...) ((condition) ? (void)0 : violation(__VA_ARGS__))
@@ -99,6 +107,7 @@ bool wire_carries(const struct ibv_context *from);
 
 bool device_is_removed(const struct ibv_context *context);
 unsigned device_index(const struct ibv_context *context);
+enum ibv_mtu device_mtu(const struct ibv_context *context);
 void device_remove(unsigned index);
 
 /* The context that librdmacm would keep for itself. */
@@ -152,6 +161,7 @@ struct queue_pair {
 
     uint32_t peer;
     unsigned access;
+    enum ibv_mtu path_mtu;
     uint8_t reads_out_limit, reads_in_limit;
     uint64_t patience; /* how long a lost packet is retried */
     bool must_hear_first;
@@ -179,6 +189,11 @@ static inline struct send_request *queue_pair_request(const struct queue_pair *q
     return &qp->sends[index % qp->cap.max_send_wr];
 }
 
+static inline uint32_t mtu_bytes(enum ibv_mtu mtu)
+{
+    return 128U << mtu;
+}
+
 /* post.c */
 
 int post_send(struct ibv_qp *ibv, struct ibv_send_wr *wr, struct ibv_send_wr **bad);
@@ -195,3 +210,4 @@ void transport_hang_up(struct queue_pair *qp);
 
 void cm_remove_device(void);
 void cm_disconnected(uint32_t queue_pair);
+bool cm_is_shaking_hands(uint32_t queue_pair);

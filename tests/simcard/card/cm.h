@@ -24,6 +24,8 @@ struct id {
     uint32_t number;
     enum id_state state;
     bool owns_port;
+    bool in_call; /* a thread is blocked in one */
+    enum ibv_mtu path_mtu;
     unsigned unacknowledged_events;
     uint8_t ack_timeout;
     uint64_t last_message;
@@ -59,6 +61,9 @@ struct id *id_new(struct rdma_event_channel *channel, void *context);
 struct id *id_find(uint32_t number);
 struct id *id_listening_at(const union endpoint *address);
 bool id_is_removed(const struct id *id);
+
+/* On iWARP, blocks for as long as the settings have that call stuck. */
+void id_stick(struct id *id, enum simcard_call call);
 
 /* Queues an event. Until the card is left, its parameters may be filled in. */
 struct rdma_cm_event *id_announce(struct id *id, enum rdma_cm_event_type type, int status);

@@ -10,7 +10,7 @@
 #define STATUS_REFUSED 28
 #define LATE_ESTABLISHED_FACTOR 10
 
-/* An iWARP call that gets no reply ends; a RoCE call outlasts any trial. */
+/* An iWARP handshake that gets no reply ends; a RoCE call outlasts any trial. */
 #define IWARP_CALL_TIMEOUT (7 * SECOND)
 
 struct message {
@@ -199,7 +199,10 @@ static void on_request(struct packet *packet)
     id->rdma.port_num = 1;
     *id_source(id) = message->to;
     *id_destination(id) = message->from;
+    if (card.settings.remaps_ports)
+        id_destination(id)->v4.sin_port ^= UINT16_MAX;
     id->state = ID_CALLED;
+    id->path_mtu = caller->path_mtu;
     id->retries = message->parameters.retry_count;
     id->ack_timeout = caller->ack_timeout;
     learn(id, caller->number, &message->parameters);
@@ -212,10 +215,16 @@ static void on_timeout(struct packet *packet)
     struct id *const id = id_find(packet->from);
 
     packet_discard(packet);
-    if (!id || id->state != ID_CALLING)
+    if (!id || (id->state != ID_CALLING && id->state != ID_ACCEPTED))
         return;
     id->state = ID_ENDED;
     id_announce(id, RDMA_CM_EVENT_UNREACHABLE, -ETIMEDOUT);
+}
+
+static void limit_wait(struct id *id)
+{
+    if (card.settings.iwarp)
+        wire_send(compose(id, &no_parameters, 0), clock_now() + IWARP_CALL_TIMEOUT, on_timeout);
 }
 
 static bool depths_fit(const struct rdma_conn_param *parameters)
@@ -232,6 +241,7 @@ int rdma_connect(struct rdma_cm_id *rdma, struct rdma_conn_param *parameters)
     INSIDE_CARD;
     struct id *const id = id_of(rdma);
 
+    id_stick(id, SIMCARD_CONNECT);
     if (id_is_removed(id))
         return fail_with(ENODEV);
     REQUIRE(id->state == ID_ROUTED, "a connect before the route was resolved");
@@ -242,8 +252,7 @@ int rdma_connect(struct rdma_cm_id *rdma, struct rdma_conn_param *parameters)
     id->queue_pair = parameters->qp_num;
     id->retries = parameters->retry_count;
     transmit(id, compose(id, parameters, REQUEST_ROOM), on_request);
-    if (card.settings.iwarp)
-        wire_send(compose(id, &no_parameters, 0), clock_now() + IWARP_CALL_TIMEOUT, on_timeout);
+    limit_wait(id);
     return 0;
 }
 
@@ -251,6 +260,9 @@ int rdma_accept(struct rdma_cm_id *rdma, struct rdma_conn_param *parameters)
 {
     INSIDE_CARD;
     struct id *const id = id_of(rdma);
+
+    id_stick(id, SIMCARD_ACCEPT);
+
     struct queue_pair *const qp = queue_pair_find(parameters->qp_num);
 
     REQUIRE(qp, "an accept with no queue pair");
@@ -267,6 +279,11 @@ int rdma_accept(struct rdma_cm_id *rdma, struct rdma_conn_param *parameters)
         join_iwarp(id);
     }
     transmit(id, compose(id, parameters, REPLY_ROOM), on_reply);
+    limit_wait(id);
+    id->in_call = true;
+    while (has_quirk(SIMCARD_ACCEPT_WAITS) && id->state == ID_ACCEPTED)
+        card_nap();
+    id->in_call = false;
     return 0;
 }
 
@@ -313,6 +330,7 @@ static int describe_init(const struct id *id, struct ibv_qp_attr *attributes)
 
 static int describe_connection(const struct id *id, struct ibv_qp_attr *attributes)
 {
+    attributes->path_mtu = id->path_mtu;
     attributes->dest_qp_num = id->peer_queue_pair;
     attributes->max_dest_rd_atomic = id->reads_in;
     attributes->max_rd_atomic = id->reads_out;

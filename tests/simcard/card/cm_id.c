@@ -156,12 +156,28 @@ static void withdraw_events(struct id *id)
     }
 }
 
+void id_stick(struct id *id, enum simcard_call call)
+{
+    id->in_call = true;
+    card.counters.stuck_calls++;
+    while (card.settings.iwarp && card.settings.stuck == call)
+        card_nap();
+    card.counters.stuck_calls--;
+    id->in_call = false;
+}
+
+static bool is_shaking_hands(const struct id *id)
+{
+    return card.settings.iwarp && (id->state == ID_CALLING || id->state == ID_ACCEPTED);
+}
+
 int rdma_destroy_id(struct rdma_cm_id *rdma)
 {
     INSIDE_CARD;
     struct id *const id = id_of(rdma);
 
     REQUIRE(id->unacknowledged_events == 0, "destroying an id hangs until its events are acked");
+    REQUIRE(!id->in_call && !is_shaking_hands(id), "destroying an id waits for its iWARP call");
     withdraw_events(id);
     free_id(id);
     return 0;
@@ -191,6 +207,11 @@ static struct id *id_connected_by(uint32_t queue_pair)
 {
     FIND_ID(id, id->queue_pair == queue_pair &&
                     (id->state == ID_CONNECTED || id->state == ID_ACCEPTED));
+}
+
+bool cm_is_shaking_hands(uint32_t queue_pair)
+{
+    FIND_ID(id, id->queue_pair == queue_pair && is_shaking_hands(id));
 }
 
 struct id *id_listening_at(const union endpoint *address)
@@ -254,6 +275,7 @@ int rdma_listen(struct rdma_cm_id *rdma, int backlog)
     INSIDE_CARD;
 
     (void)backlog;
+    id_stick(id_of(rdma), SIMCARD_LISTEN);
     if (id_is_removed(id_of(rdma)))
         return fail_with(ENODEV);
     REQUIRE(id_of(rdma)->state == ID_BOUND, "only a bound id may listen");
@@ -289,6 +311,7 @@ int rdma_resolve_route(struct rdma_cm_id *rdma, int timeout_ms)
         return fail_with(ENODEV);
     REQUIRE(id->state == ID_ADDRESSED, "a route was resolved before its address");
     id->state = ID_ROUTED;
+    id->path_mtu = device_mtu(rdma->verbs);
     id_announce(id, RDMA_CM_EVENT_ROUTE_RESOLVED, 0);
     return 0;
 }

@@ -22,6 +22,7 @@ struct entry {
     struct ibv_wc wc;
     struct queue_pair *sender;
     uint64_t slots_done;
+    bool solicited;
 };
 
 struct completion_queue {
@@ -199,7 +200,7 @@ void completion_add(struct ibv_cq *cq, const struct ibv_wc *wc, struct queue_pai
     if (device_is_removed(cq->context))
         return;
     REQUIRE(queue->added - queue->polled < (uint64_t)cq->cqe, "a CQ of %d overran", cq->cqe);
-    *entry_at(queue, queue->added++) = (struct entry){*wc, sender, slots_done};
+    *entry_at(queue, queue->added++) = (struct entry){*wc, sender, slots_done, solicited};
     if (queue->arming == ARMED ||
         (queue->arming == ARMED_FOR_SOLICITED && (solicited || wc->status != IBV_WC_SUCCESS)))
         wake(queue);
@@ -215,6 +216,8 @@ int completion_poll(struct ibv_cq *cq, int count, struct ibv_wc *wc)
     while (taken < count && queue->polled < queue->added) {
         const struct entry *const entry = entry_at(queue, queue->polled++);
 
+        if (entry->solicited && has_quirk(SIMCARD_CHOKES_ON_SOLICITED))
+            return -EINVAL;
         wc[taken++] = entry->wc;
         if (entry->sender)
             entry->sender->freed = entry->slots_done;
@@ -229,6 +232,8 @@ int completion_arm(struct ibv_cq *cq, int solicited_only)
     const enum arming wanted = solicited_only ? ARMED_FOR_SOLICITED : ARMED;
 
     REQUIRE(cq->channel, "a CQ with no channel was armed");
+    if (solicited_only && has_quirk(SIMCARD_ARMS_FOR_ALL_ONLY))
+        return -EOPNOTSUPP;
     card.counters.arms++;
     queue->arming = MAX(queue->arming, wanted);
     return 0;

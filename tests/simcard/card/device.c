@@ -37,6 +37,15 @@ bool device_is_removed(const struct ibv_context *context)
     return removed[device_index(context)];
 }
 
+enum ibv_mtu device_mtu(const struct ibv_context *context)
+{
+    enum ibv_mtu mtu = IBV_MTU_4096;
+
+    while (mtu_bytes(mtu) > card.settings.port_mtu[device_index(context)])
+        mtu--;
+    return mtu;
+}
+
 static struct ibv_device *device_at(unsigned index)
 {
     devices[index].node_type = card.settings.iwarp ? IBV_NODE_RNIC : IBV_NODE_CA;
@@ -56,6 +65,11 @@ struct ibv_device **ibv_get_device_list(int *count)
     if (count)
         *count = found;
     return list;
+}
+
+__be64 ibv_get_device_guid(struct ibv_device *device)
+{
+    return htobe64((uint64_t)(device - devices) + 1);
 }
 
 void ibv_free_device_list(struct ibv_device **list)
@@ -144,7 +158,7 @@ int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *attrib
     INSIDE_CARD;
 
     *attributes = (struct ibv_device_attr){
-        .vendor_id = card.settings.is_soft_iwarp ? 0x626d74 : 0,
+        .vendor_id = card.settings.vendor,
         .max_mr_size = UINT64_MAX,
         .max_qp = (int)card.settings.max_queue_pairs,
         .max_qp_wr = MAX_QUEUE_DEPTH,
@@ -166,7 +180,8 @@ int ibv_query_port(struct ibv_context *context, uint8_t port, struct _compat_ibv
     if (port != 1)
         return EINVAL;
     attributes->state = IBV_PORT_ACTIVE;
-    attributes->max_mtu = attributes->active_mtu = IBV_MTU_4096;
+    attributes->max_mtu = IBV_MTU_4096;
+    attributes->active_mtu = device_mtu(context);
     attributes->max_msg_sz = card.settings.max_message;
     attributes->link_layer = IBV_LINK_LAYER_ETHERNET;
     return device_is_removed(context) ? EIO : 0;

@@ -4,6 +4,8 @@
 #include <signal.h>
 #include <string.h>
 
+#define QUEUE_ENTRY_UNIT 16
+
 static uint32_t total_length(const struct ibv_send_wr *wr)
 {
     uint64_t length = 0;
@@ -24,11 +26,30 @@ static void check_keys(const struct queue_pair *qp, const struct ibv_send_wr *wr
                 piece->length);
 }
 
+static void gather(const struct queue_pair *qp, const struct ibv_send_wr *wr, struct packet *packet)
+{
+    const bool is_inline = wr->send_flags & IBV_SEND_INLINE;
+    const bool spaced = is_inline && has_quirk(SIMCARD_SPACES_INLINE_PIECES);
+    uint32_t at = 0;
+
+    for (int i = 0; i < wr->num_sge && at < packet->length; i++) {
+        const struct ibv_sge *const piece = &wr->sg_list[i];
+
+        memcpy(packet->bytes + at, (const void *)(uintptr_t)piece->addr,
+               MIN(piece->length, packet->length - at));
+        at += spaced ? QUEUE_ENTRY_UNIT : piece->length;
+    }
+    if (is_inline && has_quirk(SIMCARD_INLINES_FIRST_PIECE) && wr->num_sge > 0)
+        packet->length = wr->sg_list[0].length;
+    if (is_inline && has_quirk(SIMCARD_SPOILS_PUSHES) && qp->posted == qp->completed && !wr->next &&
+        packet->length > 0)
+        packet->bytes[packet->length - 1] ^= UINT8_MAX;
+}
+
 static struct packet *prepare_send(struct queue_pair *qp, const struct ibv_send_wr *wr,
                                    uint32_t length)
 {
     struct packet *const packet = packet_new(NULL, length);
-    uint8_t *to = packet->bytes;
 
     if (wr->send_flags & IBV_SEND_INLINE) {
         REQUIRE(length <= qp->cap.max_inline_data, "%u bytes inline, where the limit is %u", length,
@@ -37,8 +58,7 @@ static struct packet *prepare_send(struct queue_pair *qp, const struct ibv_send_
     } else {
         check_keys(qp, wr, 0);
     }
-    for (int i = 0; i < wr->num_sge; i++)
-        to = mempcpy(to, (const void *)(uintptr_t)wr->sg_list[i].addr, wr->sg_list[i].length);
+    gather(qp, wr, packet);
     packet->solicited = wr->send_flags & IBV_SEND_SOLICITED;
     card.counters.sends++;
     card.counters.sent_bytes += length;
@@ -80,11 +100,13 @@ static void add_send(struct queue_pair *qp, const struct ibv_send_wr *wr)
     *request = (struct send_request){.wr = *wr, .length = total_length(wr)};
     for (int i = 0; i < wr->num_sge; i++)
         request->pieces[i] = wr->sg_list[i];
+    if (has_quirk(SIMCARD_IGNORES_INLINE))
+        request->wr.send_flags &= ~(unsigned)IBV_SEND_INLINE;
     if (qp->signals_all)
         request->wr.send_flags |= IBV_SEND_SIGNALED;
     card.counters.signalled += (request->wr.send_flags & IBV_SEND_SIGNALED) != 0;
-    request->waiting =
-        (wr->opcode == IBV_WR_SEND ? prepare_send : prepare_read)(qp, wr, request->length);
+    request->waiting = (wr->opcode == IBV_WR_SEND ? prepare_send : prepare_read)(qp, &request->wr,
+                                                                                 request->length);
     qp->posted++;
     REQUIRE(qp->posted - qp->freed < qp->cap.max_send_wr || has_signalled_request(qp),
             "the send queue is full of unsignalled requests, and has jammed");
@@ -101,7 +123,7 @@ int post_send(struct ibv_qp *ibv, struct ibv_send_wr *wr, struct ibv_send_wr **b
     REQUIRE(ibv->state == IBV_QPS_ERR || !qp->must_hear_first,
             "on iWARP the connecting end must send first");
     card.counters.send_posts++;
-    if (card.settings.is_soft_iwarp && card.counters.cuts > 0)
+    if (has_quirk(SIMCARD_RAISES_SIGPIPE) && card.counters.cuts > 0)
         raise(SIGPIPE);
     for (; wr; wr = wr->next)
         add_send(qp, wr);

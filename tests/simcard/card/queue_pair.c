@@ -94,6 +94,7 @@ int ibv_destroy_qp(struct ibv_qp *ibv)
     const int result = device_is_removed(ibv->context) ? EIO : 0;
 
     REQUIRE(qp->unacknowledged_events == 0, "destroying a QP hangs until its events are acked");
+    REQUIRE(!cm_is_shaking_hands(ibv->qp_num), "destroying a QP waits for its iWARP handshake");
     transport_hang_up(qp);
     drop_unstarted(qp);
     device_forget(ibv);
@@ -127,6 +128,8 @@ static void take_attributes(struct queue_pair *qp, const struct ibv_qp_attr *att
 {
     if (mask & IBV_QP_ACCESS_FLAGS)
         qp->access = attributes->qp_access_flags;
+    if (mask & IBV_QP_PATH_MTU)
+        qp->path_mtu = attributes->path_mtu;
     if (mask & IBV_QP_DEST_QPN)
         qp->peer = attributes->dest_qp_num;
     if (mask & IBV_QP_MAX_DEST_RD_ATOMIC)
@@ -153,6 +156,9 @@ int ibv_modify_qp(struct ibv_qp *ibv, struct ibv_qp_attr *attributes, int mask)
         ((mask & IBV_QP_MAX_DEST_RD_ATOMIC) &&
          attributes->max_dest_rd_atomic > card.settings.max_reads) ||
         ((mask & IBV_QP_MAX_QP_RD_ATOMIC) && attributes->max_rd_atomic > card.settings.max_reads))
+        return EINVAL;
+    if ((mask & IBV_QP_PATH_MTU) && has_quirk(SIMCARD_REFUSES_LARGE_MTU) &&
+        attributes->path_mtu > device_mtu(ibv->context))
         return EINVAL;
     if (mask & IBV_QP_STATE)
         check_transition(qp, to, mask);

@@ -21,7 +21,25 @@ static struct queue_pair *destination(const struct queue_pair *from)
 {
     struct queue_pair *const to = working(from->peer);
 
-    return to && to->peer == from->ibv.qp_num && wire_carries(from->ibv.context) ? to : NULL;
+    return to && to->peer == from->ibv.qp_num && !from->timing_out &&
+                   wire_carries(from->ibv.context)
+               ? to
+               : NULL;
+}
+
+/* Whether a message fits the way from one RoCE queue pair to the other. */
+static bool passes(const struct queue_pair *from, const struct queue_pair *to, uint32_t length)
+{
+    if (card.settings.iwarp)
+        return true;
+    REQUIRE(from->path_mtu == to->path_mtu, "the two ends have different path MTUs");
+
+    const uint32_t largest = MIN(length, mtu_bytes(from->path_mtu));
+    const bool fits =
+        largest <= card.settings.hop_mtu && largest <= mtu_bytes(device_mtu(to->ibv.context));
+
+    card.counters.oversized_packets += !fits;
+    return fits;
 }
 
 /* The sender of a packet. If it has failed or gone, so has the packet. */
@@ -145,7 +163,7 @@ static void deliver(struct packet *packet)
 
     struct queue_pair *const peer = destination(qp);
 
-    if (!peer) {
+    if (!peer || !passes(qp, peer, packet->length)) {
         lose(qp, packet);
         return;
     }
@@ -229,7 +247,7 @@ static void serve_read(struct packet *packet)
     const struct ibv_sge *const sink = request->pieces;
     struct queue_pair *const peer = destination(qp);
 
-    if (!peer || !wire_carries(peer->ibv.context)) {
+    if (!peer || !wire_carries(peer->ibv.context) || !passes(peer, qp, request->length)) {
         lose(qp, packet);
         return;
     }

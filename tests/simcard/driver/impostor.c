@@ -5,6 +5,7 @@
  */
 #include "link/service.h"
 #include "sdp/sdp.h"
+#include "stream/proof.h"
 #include "tests/simcard/driver/flow.h"
 
 #include <sys/epoll.h>
@@ -42,9 +43,11 @@ static struct {
 
 static void post(enum note_type type, uint64_t first)
 {
-    const struct note note = {
-        type, {first, chance_next(&impostor.chance), chance_next(&impostor.chance)}};
+    struct note note = {type,
+                        {first, chance_next(&impostor.chance), chance_next(&impostor.chance)}};
 
+    if (type == NOTE_PROOF)
+        note.value[2] = proof_fingerprint(impostor.link);
     impostor.link->ops->post(impostor.link, &note);
 }
 

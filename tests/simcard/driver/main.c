@@ -26,6 +26,7 @@ static const struct scenario {
     {"cuts", run_cuts, false},           {"limits", run_limits, false},
     {"malformed", run_malformed, false}, {"impostor", run_impostor, true},
     {"keys", run_keys, false},           {"handshake", run_handshake, true},
+    {"fabric", run_fabric, false},
 };
 
 static const struct scenario *scenario;

@@ -31,10 +31,10 @@ static void describe(void)
     const struct simcard_settings *const card = &trial.card;
 
     printf("step: %s\n", trial.step);
-    printf("card: %s, inline %u, reads %u, delay %" PRIu64 " ns, cut %d of device %u after %" PRIu64
-           " packets\n",
-           card->iwarp ? "iWARP" : "RoCE", card->max_inline, card->max_reads, card->delay,
-           card->cut, card->cut_device, card->cut_after);
+    printf("card: %s, MTUs %u and %u, inline %u, reads %u, delay %" PRIu64
+           " ns, cut %d of device %u after %" PRIu64 " packets\n",
+           card->profile, card->port_mtu[0], card->port_mtu[1], card->max_inline, card->max_reads,
+           card->delay, card->cut, card->cut_device, card->cut_after);
     for (char **variable = environ; *variable; variable++)
         if (strncmp(*variable, "SHUNT_", strlen("SHUNT_")) == 0)
             printf("%s ", *variable);
@@ -110,7 +110,9 @@ void trial_end(void)
 
     const struct simcard_counters counters = simcard_count();
 
-    trial_saw(trial.card.iwarp ? "iwarp" : "roce");
+    trial_saw("%s", trial.card.profile);
+    if (!trial.card.iwarp && trial.card.port_mtu[0] != trial.card.port_mtu[1])
+        trial_saw("mixed-mtus");
     if (counters.inline_sends > 0)
         trial_saw("inline");
     if (counters.early_arrivals > 0)

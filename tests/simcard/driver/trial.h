@@ -61,3 +61,4 @@ void run_limits(void);
 void run_keys(void);
 void run_malformed(void);
 void run_impostor(void);
+void run_fabric(void);
