@@ -12,6 +12,7 @@ import subprocess
 import time
 
 PEERS = pathlib.Path(__file__).resolve().parent / "peers"
+LIBRARIES = f"usr/lib/{os.uname().machine}-linux-gnu"
 NOBODY = 65534
 KIB = 1 << 10
 MIB = 1 << 20
@@ -62,7 +63,7 @@ class Site:
     address: str
     preload: str
     path: str
-    libraries: str
+    unpacked: pathlib.Path
     seconds: int  # how long a load lasts
     patience: int  # seconds after which anything counts as hung
 
@@ -86,6 +87,7 @@ class Trial:
         self.folder = folder
         self.address = site.address
         self.seconds = site.seconds
+        self.libraries = str(site.unpacked / LIBRARIES)
         self.processes = []
         self.findings = []
         folder.mkdir()
@@ -104,6 +106,14 @@ class Trial:
         check(found, f"{name} is neither installed nor unpacked")
         return found
 
+    def conda(self, environment, name):
+        """A program of conda-forge's. They are not on the path, where they would hide Debian's."""
+        return self.program(str(self.site.unpacked / "conda" / environment / "bin" / name))
+
+    def use_pinned(self, package):
+        """Programs started from now on take that package's libraries, not the system's."""
+        self.libraries = f"{self.site.unpacked}/pinned/{package}/{LIBRARIES}:{self.libraries}"
+
     def shared_file(self, name):
         """A file that a program can still append to once it has dropped root."""
         path = self.folder / name
@@ -114,7 +124,7 @@ class Trial:
     def environment(self, role):
         """Programs of one role share a report. Those of none run without Shunt."""
         variables = {"PATH": self.site.path, "HOME": str(self.folder), "LC_ALL": "C"}
-        variables.update(LD_LIBRARY_PATH=self.site.libraries, PYTHONDONTWRITEBYTECODE="1")
+        variables.update(LD_LIBRARY_PATH=self.libraries, PYTHONDONTWRITEBYTECODE="1")
         if role and self.site.carrier != "tcp":
             variables.update(
                 (name, value)
@@ -212,15 +222,15 @@ class Trial:
         else:
             self.judge_shifted(role, long_ones())
 
-    def expect_escape(self, role, connections):
+    def expect_reason(self, role, connections, reason):
         """The end that kept the connections on TCP says why. It may have seen none of their bytes."""
         if self.site.carrier == "tcp":
             return
         self.wait_until(
-            f"{role} has reported {connections} escapes",
-            lambda: sum(r["reason"] == "escape" for r in self.records(role)) >= connections,
+            f"{role} has reported {reason} for {connections} connections",
+            lambda: sum(r["reason"] == reason for r in self.records(role)) >= connections,
         )
-        self.findings.append(f"{role}: {connections} or more on TCP (escape)")
+        self.findings.append(f"{role}: {connections} or more on TCP ({reason})")
 
     def judge_shifted(self, role, records):
         carrier = self.site.carrier

@@ -55,19 +55,19 @@ def write_site(trial):
     trial.write("block", BLOCK)
 
 
-def download_with_curl(trial, port, blocks=64):
+def download_with_curl(trial, port, blocks=64, scheme="http"):
     """Fetches /block again and again over one connection."""
-    url = f"http://{trial.address}:{port}/block?[1-{blocks}]"
+    url = f"{scheme}://{trial.address}:{port}/block?[1-{blocks}]"
     curl = trial.launch("curl", "curl", "--silent", "--show-error", "--fail", url)
     receive_blocks(curl.stdout, paced(trial, blocks))
     trial.finish(curl)
     return blocks * len(BLOCK)
 
 
-def start_wrk(trial, port, seconds, connections=4):
+def start_wrk(trial, port, seconds, connections=4, scheme="http"):
     """Fetches /page over kept-alive connections, comparing each body."""
     options = ["-t2", f"-c{connections}", f"-d{seconds}", "--timeout", trial.site.patience]
-    url = f"http://{trial.address}:{port}/page"
+    url = f"{scheme}://{trial.address}:{port}/page"
     return trial.launch("wrk", "wrk", *options, "-s", PEERS / "compare.lua", url, "--", "page")
 
 
@@ -81,8 +81,8 @@ def finish_wrk(trial, wrk, server_closes=False):
         check_equal(f"wrk's count of '{name}'", counts[name], 0)
 
 
-def browse(trial, port):
+def browse(trial, port, scheme="http"):
     """Runs wrk and curl against a server of write_site()'s files."""
-    finish_wrk(trial, start_wrk(trial, port, trial.seconds))
+    finish_wrk(trial, start_wrk(trial, port, trial.seconds, scheme=scheme))
     trial.expect("wrk", 4, 16 * KIB)
-    trial.expect("curl", 1, download_with_curl(trial, port))
+    trial.expect("curl", 1, download_with_curl(trial, port, scheme=scheme))

@@ -1,3 +1,3 @@
 """Importing a module registers its cases."""
 
-from . import meters, postgresql, redis, runtimes, transfers, web
+from . import event_loops, meters, postgresql, redis, runtimes, socket_options, transfers, web

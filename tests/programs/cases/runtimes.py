@@ -68,7 +68,7 @@ def node_http(trial):
 @case(stays=["escape", "no-peer"])
 def node_cluster(trial):
     browse_node(trial, 2, NODE_CLUSTER_SCHED_POLICY="rr")
-    trial.expect_escape("server", 5)
+    trial.expect_reason("server", 5, "escape")
 
 
 @case()

@@ -53,7 +53,7 @@ def ssh(trial):
     echoed = trial.run("ssh", "ssh", *options, "server", "cat", feed=CARGO)
     check(echoed == CARGO, "ssh changed the bytes")
     trial.expect("ssh", 1, 2 * len(CARGO))
-    trial.expect_escape("server", 1)
+    trial.expect_reason("server", 1, "escape")
 
 
 @case(stays=["escape", "no-peer"])
@@ -64,7 +64,7 @@ def scp(trial):
     trial.run("scp", "scp", *options, f"server:{trial.folder}/there", "back")
     check_copy(trial, "cargo", "back")
     trial.expect("scp", 2, len(CARGO))
-    trial.expect_escape("server", 2)
+    trial.expect_reason("server", 2, "escape")
 
 
 @case(stays=["fork", "sandbox", "no-peer"])
@@ -115,4 +115,4 @@ def bash_dev_tcp(trial):
     echoed = trial.text("client", "bash", *script)
     check_equal("the echoed lines", echoed, "\n".join(f"line {n}" for n in range(lines)))
     trial.expect("server", 1, len(echoed))
-    trial.expect_escape("client", 1)
+    trial.expect_reason("client", 1, "escape")

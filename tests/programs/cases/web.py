@@ -7,7 +7,7 @@ import loads
 from harness import KIB, MIB, case, check
 
 
-def start_nginx(trial, role, location=""):
+def start_nginx(trial, role, location="", listen=""):
     port = trial.port()
     loads.write_site(trial)
     kinds = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
@@ -24,7 +24,7 @@ def start_nginx(trial, role, location=""):
             tcp_nopush on;
             keepalive_requests 1000000000;
             server {{
-                listen {trial.address}:{port};
+                listen {trial.address}:{port} {listen};
                 root {trial.folder};
                 {location}
             }}
@@ -105,4 +105,4 @@ def haproxy_splice(trial):
     splicing = ("option splice-request", "option splice-response")
     port, _ = start_haproxy(trial, "mode tcp", *splicing, root="/")  # to reach its report
     trial.expect("curl", 1, loads.download_with_curl(trial, port))
-    trial.expect_escape("proxy", 1)
+    trial.expect_reason("proxy", 1, "escape")

@@ -19,4 +19,5 @@ async def main(address, port):
         await served.wait()
 
 
-asyncio.run(main(*sys.argv[1:]))
+if __name__ == "__main__":
+    asyncio.run(main(*sys.argv[1:]))
