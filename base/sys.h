@@ -208,3 +208,8 @@ static inline void *sys_map(size_t size, int sharing)
 {
     return sys_map_sparse(size, sharing | MAP_ANONYMOUS | MAP_NORESERVE, -1);
 }
+
+static inline ssize_t sys_getdents64(int folder, void *entries, size_t size)
+{
+    return sys_call(SYS_getdents64, folder, entries, size);
+}

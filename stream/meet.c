@@ -8,8 +8,10 @@
 #include "stream/engine.h"
 #include "stream/hidden.h"
 #include "stream/kernel.h"
+#include "stream/netdev.h"
 #include "stream/process.h"
 #include "stream/records.h"
+#include "stream/route.h"
 #include "stream/share.h"
 #include "stream/tend.h"
 
@@ -18,7 +20,7 @@
 /* A caller holds next to nothing between two tries, and must be there for whoever listens. */
 #define CALLERS_PER_LISTENER 16
 
-#define QUEUE_RECHECK (20 * MILLISECOND)
+#define RECHECK (20 * MILLISECOND)
 
 static _Atomic unsigned holds;
 
@@ -161,6 +163,26 @@ static enum reason check_network(const struct conn *conn)
     return network_of(conn->fd) == meetings.network ? REASON_NONE : REASON_SANDBOX;
 }
 
+/* The connection is not locked. An end that is encrypted still meets, to tell the other so. */
+static enum reason check_route(struct meeting_request *request, enum use use)
+{
+    struct conn *conn = CONTAINER_OF(request, struct conn, request);
+
+    conn_lock(conn);
+
+    const struct route_flow flow = route_flow_of(conn->fd, &request->local, &request->peer);
+
+    conn_unlock(conn);
+
+    const enum reason reason = use == USE_RDMA ? REASON_NONE : route_check(&flow);
+
+    request->path_mtu = flow.mtu;
+    if (reason != REASON_ENCRYPTED)
+        return reason;
+    request->refusal = reason;
+    return REASON_NONE;
+}
+
 /* A forced rule names its carrier, whatever the carriers setting says. */
 static enum reason ask_carrier(enum use use, struct meeting_request *request,
                                const struct meeting_ops **chosen)
@@ -176,20 +198,24 @@ static enum reason ask_carrier(enum use use, struct meeting_request *request,
     else
         return use == USE_AUTO ? REASON_RULE : use == USE_SHM ? REASON_NO_PEER : REASON_NO_DEVICE;
     carriers_used = true;
-    return (*chosen)->start(request);
+
+    const enum reason reason = *chosen == &sdp_meeting ? check_route(request, use) : REASON_NONE;
+
+    return reason ? reason : (*chosen)->start(request);
 }
 
 static bool is_passing(enum reason reason)
 {
-    return reason == REASON_NO_PEER || reason == REASON_RESOURCES;
+    return reason == REASON_NO_PEER || reason == REASON_RESOURCES || reason == REASON_SHORT;
 }
 
-/* An IPv6 socket with v4-mapped addresses answers at the IPv4 level. */
-static uint32_t path_mtu(const struct conn *conn)
+/* False once the meeting's time is up. */
+static bool postpone(struct conn *conn)
 {
-    return (uint32_t)(conn->facts.peer.any.sa_family == AF_INET
-                          ? kernel_get_int(conn->fd, IPPROTO_IP, IP_MTU)
-                          : kernel_get_int(conn->fd, IPPROTO_IPV6, IPV6_MTU));
+    const uint64_t now = clock_now();
+
+    service_wake_at(&conn->task, now + RECHECK);
+    return now < conn->meet_until;
 }
 
 static void start(struct conn *conn)
@@ -199,10 +225,7 @@ static void start(struct conn *conn)
     enum reason reason = check_network(conn);
 
     if (meetings.pending[listens] >= settings.max_meetings * (listens ? 1 : CALLERS_PER_LISTENER)) {
-        const uint64_t now = clock_now();
-
-        service_wake_at(&conn->task, now + QUEUE_RECHECK);
-        if (now < conn->meet_until)
+        if (postpone(conn))
             return;
         reason = REASON_RESOURCES;
     }
@@ -210,7 +233,6 @@ static void start(struct conn *conn)
                                              .peer = conn->facts.peer,
                                              .listens = listens,
                                              .deadline = conn->meet_until,
-                                             .path_mtu = path_mtu(conn),
                                              .share_port = share_port,
                                              .finish = finish};
     if (!reason) {
@@ -222,12 +244,12 @@ static void start(struct conn *conn)
         conn->meeting = chosen;
         meetings.pending[listens]++;
     }
-    if (conn->phase != PHASE_MEETING)
+    if (conn->phase != PHASE_MEETING || (reason == REASON_SHORT && postpone(conn)))
         return;
     if (reason)
         meet_failed(conn, reason, is_passing(reason));
     else
-        conn_set_reason(conn, REASON_NO_PEER);
+        conn_set_reason(conn, conn->request.refusal ? conn->request.refusal : REASON_NO_PEER);
 }
 
 static void withdraw_if_unwanted(struct conn *conn)
@@ -288,6 +310,7 @@ static void rest(struct task *task)
     shm_meeting.rest();
     sdp_meeting.rest();
     meetings.network = 0;
+    netdev_forget();
     service_retire(task);
 }
 
@@ -306,6 +329,7 @@ void meet_after_fork(void)
     shm_meeting.after_fork();
     sdp_meeting.after_fork();
     memset(&meetings, 0, sizeof meetings);
+    netdev_forget();
     rest_task = (struct task){0};
     carriers_used = false;
     holds = 0;

@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # What root does to a guest's device and cable: `as_root N FUNCTION`.
 
-# set_device rxe|siw|none. Deleting a device waits for its users, so they go first.
+# set_device rxe|siw|none [INTERFACE]. Deleting a device waits for its users, so they go first.
 set_device() {
     local device process
     for process in /proc/[0-9]*; do
@@ -12,8 +12,15 @@ set_device() {
         [[ ! -e $device ]] || rdma link delete "${device##*/}"
     done
     [[ $1 != none ]] || return 0
-    rdma link add "${1}0" type "$1" netdev eth0
+    rdma link add "${1}0" type "$1" netdev "${2:-eth0}"
     chmod 666 /dev/infiniband/*
+}
+
+# allow_modules FOLDER: lets the kernel load what it asks for. Only a few are there from the start.
+allow_modules() {
+    printf '#!/bin/sh\nexec /usr/sbin/modprobe -d %q "$@"\n' "$1" >/run/modprobe
+    chmod +x /run/modprobe
+    echo /run/modprobe >/proc/sys/kernel/modprobe
 }
 
 # What drop_rdma needs, once and before there is a device. An interface drops what it sends while a

@@ -27,7 +27,8 @@ lab_start() {
     lab_make_folder
 }
 
-# lab_start_guests [1|2]: the same, for tests that must not touch a real machine's network.
+# lab_start_guests [1|2]: the same, for tests that must not touch a real machine's network. With
+# LAB_CAPTURE set, all that crosses the cable goes to that pcap file.
 lab_start_guests() {
     local count=${1:-2} images guest
     ADDRESS1=192.0.2.1 ADDRESS2=192.0.2.2 ADDRESS1_V6=2001:db8::1 ADDRESS2_V6=2001:db8::2
@@ -106,13 +107,15 @@ lab_cpu_ticks() {
 # lab_boot N CPUS IMAGES NETDEV. cx16 is off because under QEMU 7.2 a busy guest kernel has crashed
 # with corrupt flags right after cmpxchg16b.
 lab_boot() {
-    local shares=() tag options
+    local shares=() capture=() tag options
     local -A folders=([usr]=/usr [etc]=/etc [root]=$ROOT [build]=$BUILD [cache]=$TEST_CACHE [tmp]=$TMP)
     for tag in "${!folders[@]}"; do
         options=security_model=none,multidevs=remap
         [[ $tag == tmp ]] || options+=,readonly=on
         shares+=(-virtfs "local,path=${folders[$tag]//,/,,},mount_tag=$tag,$options")
     done
+    [[ $1 != 1 || -z ${LAB_CAPTURE:-} ]] ||
+        capture=(-object "filter-dump,id=capture,netdev=cable,file=${LAB_CAPTURE//,/,,}")
     mkfifo "$lab_folder/requests$1".{in,out}
     start -C "$lab_folder" -u LD_LIBRARY_PATH qemu-system-x86_64 -accel tcg,thread=multi \
         -cpu max,-la57,-cx16 -smp "$2" -m 2048 -nodefaults -display none -no-reboot \
@@ -120,7 +123,7 @@ lab_boot() {
         -kernel "${3%$'\n'*}" -initrd "${3#*$'\n'}" "${shares[@]}" \
         -append "console=ttyS0 quiet panic=-1 no_timer_check mitigations=off cryptomgr.notests guest=$1" \
         -netdev "$4,id=cable" -device "virtio-net-pci,netdev=cable,romfile=,mac=52:54:00:00:00:0$1" \
-        </dev/null >"$lab_folder/qemu$1" 2>&1
+        "${capture[@]}" </dev/null >"$lab_folder/qemu$1" 2>&1
     lab_guests[$1]=$!
     disown $!
 }

@@ -3,7 +3,8 @@
 # works in a folder of its own, $CASE, which gets END.out, END.err, END.status and END.report.
 #
 # SERVER_ENV and CLIENT_ENV add variables (LD_PRELOAD= makes a plain peer); LISTEN and CONNECT
-# change the addresses; SERVER_MEMLOCK and CLIENT_MEMLOCK the limits; SEED the data.
+# change the addresses; SERVER_MEMLOCK and CLIENT_MEMLOCK the limits; SEED the data. With
+# RUNNER=as_root both ends are privileged.
 
 # A new $CASE and $PORT.
 new_case() {
@@ -29,12 +30,12 @@ begin_transfer() {
     [[ -n ${CASE:-} ]] || new_case
     trap '(($? == 0)) || describe_case' EXIT
     # shellcheck disable=SC2086 # one word for each step
-    MEMLOCK=${SERVER_MEMLOCK:-} on 2 run_end server "${SERVER_ENV:-}" \
+    MEMLOCK=${SERVER_MEMLOCK:-} "${RUNNER:-on}" 2 run_end server "${SERVER_ENV:-}" \
         listen "${LISTEN:-$ADDRESS2}" "$PORT" "${SEED:-1}" $1 &
     server_job=$!
     await_word server listening
     # shellcheck disable=SC2086
-    MEMLOCK=${CLIENT_MEMLOCK:-} on 1 run_end client "${CLIENT_ENV:-}" \
+    MEMLOCK=${CLIENT_MEMLOCK:-} "${RUNNER:-on}" 1 run_end client "${CLIENT_ENV:-}" \
         connect "${CONNECT:-$ADDRESS2}" "$PORT" "${SEED:-1}" $2 &
     client_job=$!
 }

@@ -4,7 +4,8 @@
  *     transfer listen|connect ADDRESS PORT SEED STEP...
  *
  * Each byte is a function of the seed, the direction and its offset, so a reader knows the first
- * wrong one. The totals go to standard output however it ends; `steps` below lists the steps.
+ * wrong one. The totals go to standard output however it ends; `steps` below lists the steps. If
+ * one of them is `open`, those before it apply to the socket before it listens or connects.
  */
 #include "base/reason.h"
 #include "base/record.h"
@@ -46,6 +47,7 @@ static size_t smallest = 1, largest = LARGEST;
 static int connection;
 static pthread_t reader;
 static bool has_reader;
+static uint64_t marker;
 
 static uint64_t now_ms(void)
 {
@@ -100,7 +102,7 @@ static size_t next_size(struct direction *way, uint64_t at_most)
 static const unsigned char *next_bytes(struct direction *way, size_t size)
 {
     for (size_t i = 0; i < size / 8 + 2; i++)
-        way->pattern[i] = scramble(way->key + way->offset / 8 + i);
+        way->pattern[i] = marker ? marker : scramble(way->key + way->offset / 8 + i);
     return (const unsigned char *)way->pattern + way->offset % 8;
 }
 
@@ -190,13 +192,45 @@ static void set_sizes(const char *range)
         give_up(STATUS_USAGE, range, "sizes run from 1 to 4M");
 }
 
-static void warm_up(const char *unused)
+static void set_marker(const char *text)
 {
-    (void)unused;
+    if (strlen(text) != sizeof(marker))
+        give_up(STATUS_USAGE, text, "a marker has eight letters");
+    memcpy(&marker, text, sizeof(marker));
+}
+
+static void set_number(int level, int name, const char *text)
+{
+    const int value = (int)parse_size(text);
+
+    checked(setsockopt(connection, level, name, &value, sizeof(value)), "setsockopt");
+}
+
+static void set_mark(const char *number)
+{
+    set_number(SOL_SOCKET, SO_MARK, number);
+}
+
+static void set_tos(const char *number)
+{
+    set_number(IPPROTO_IP, IP_TOS, number);
+}
+
+static void bind_to_device(const char *name)
+{
+    checked(setsockopt(connection, SOL_SOCKET, SO_BINDTODEVICE, name, strlen(name)), name);
+}
+
+static void ping_pong(bool may_stay)
+{
     for (uint64_t since = now_ms();;) {
         struct record record = ask_shunt();
-        char mine = record.sending_on != CARRIER_TCP && record.receiving_on != CARRIER_TCP, theirs;
+        const bool stays = may_stay && has_reason(&record);
+        const bool shifted = record.sending_on != CARRIER_TCP && record.receiving_on != CARRIER_TCP;
+        char mine = stays || shifted, theirs;
 
+        if (stays)
+            record.reason = REASON_NONE;
         keep_hoping(&record, since);
         checked(write(connection, &mine, 1), "write");
         if (checked(read(connection, &theirs, 1), "read") == 0)
@@ -204,6 +238,18 @@ static void warm_up(const char *unused)
         if (mine && theirs)
             return;
     }
+}
+
+static void warm_up(const char *unused)
+{
+    (void)unused;
+    ping_pong(false);
+}
+
+static void settle(const char *unused)
+{
+    (void)unused;
+    ping_pong(true);
 }
 
 static void send_bytes(const char *size)
@@ -307,10 +353,15 @@ static const struct {
     const char *name;
     void (*take)(const char *argument);
 } steps[] = {
-    {"sizes", set_sizes},                /* =MIN-MAX or =SIZE, of each read and write from now on */
-    {"warm", warm_up},                   /* at both ends: ping-pong until both ways have shifted */
-    {"send", send_bytes},                /* =BYTES */
-    {"shift", send_until_shifted},       /* =BYTES: send until a link has taken so many */
+    {"sizes", set_sizes},          /* =MIN-MAX or =SIZE, of each read and write from now on */
+    {"marker", set_marker},        /* =LETTERS, at both ends: the payload repeats these eight */
+    {"mark", set_mark},            /* =NUMBER, for SO_MARK */
+    {"tos", set_tos},              /* =NUMBER, for IP_TOS */
+    {"device", bind_to_device},    /* =NAME, for SO_BINDTODEVICE */
+    {"warm", warm_up},             /* at both ends: ping-pong until both ways have shifted */
+    {"settle", settle},            /* the same, or until both have a reason to stay on TCP */
+    {"send", send_bytes},          /* =BYTES */
+    {"shift", send_until_shifted}, /* =BYTES: send until a link has taken so many */
     {"until-reason", send_until_reason}, /* [=MS]: send until Shunt settles for TCP, or has met
  nobody for so long */
     {"receive", receive_bytes},          /* =BYTES */
@@ -334,7 +385,21 @@ static void take_step(char *step)
     give_up(STATUS_USAGE, name, "no such step");
 }
 
-static void open_connection(bool listens, const char *address, const char *port)
+/* Returns the steps that remain. */
+static char **take_early_steps(char **list)
+{
+    char **open = list;
+
+    while (*open && strcmp(*open, "open") != 0)
+        open++;
+    if (!*open)
+        return list;
+    while (list < open)
+        take_step(*list++);
+    return open + 1;
+}
+
+static char **open_connection(bool listens, const char *address, const char *port, char **list)
 {
     const struct addrinfo hints = {.ai_flags = AI_NUMERICHOST, .ai_socktype = SOCK_STREAM};
     const int on = 1;
@@ -344,6 +409,7 @@ static void open_connection(bool listens, const char *address, const char *port)
     if (error)
         give_up(STATUS_USAGE, address, gai_strerror(error));
     connection = checked(socket(where->ai_family, SOCK_STREAM, 0), "socket");
+    list = take_early_steps(list);
     if (listens) {
         int listener = connection;
 
@@ -359,6 +425,7 @@ static void open_connection(bool listens, const char *address, const char *port)
     }
     checked(setsockopt(connection, IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on)), "TCP_NODELAY");
     freeaddrinfo(where);
+    return list;
 }
 
 int main(int argc, char **argv)
@@ -373,9 +440,8 @@ int main(int argc, char **argv)
     out.dice = scramble(out.key);
     in.dice = scramble(in.key + 1);
     signal(SIGPIPE, SIG_IGN);
-    open_connection(listens, argv[2], argv[3]);
-    for (int i = 5; i < argc; i++)
-        take_step(argv[i]);
+    for (char **step = open_connection(listens, argv[2], argv[3], argv + 5); *step; step++)
+        take_step(*step);
     print_totals();
     return 0;
 }

@@ -1,0 +1,20 @@
+/* Whether RDMA would bypass something that the kernel does to a connection's packets. */
+#pragma once
+
+#include "base/reason.h"
+#include "stream/fib.h"
+
+/* What a connected TCP socket tells of its route. */
+struct route_flow {
+    struct fib_key key;
+    uint32_t mtu; /* 0 from when an option changes the route until the next packet */
+    uint32_t advertised_mss;
+};
+
+struct route_flow route_flow_of(int fd, const union endpoint *local, const union endpoint *peer);
+
+/*
+ * REASON_NONE if RDMA may carry it, and REASON_ENCRYPTED if not. REASON_SHORT if there will be no
+ * answer until the socket has sent a packet. Any other reason says why there is none.
+ */
+enum reason route_check(const struct route_flow *flow);
