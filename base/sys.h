@@ -7,7 +7,6 @@
 #include "base/compiler.h"
 #include "base/libc.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <stdbool.h>
 #include <stdint.h>
@@ -132,19 +131,6 @@ static inline ssize_t sys_send(int fd, const void *buffer, size_t length, int fl
 static inline int sys_open(const char *path, int flags, mode_t mode)
 {
     return (int)sys_call(SYS_openat, AT_FDCWD, path, flags | O_CLOEXEC, mode);
-}
-
-/* Whether the word that holds `byte` can be read. The call copies it before it finds its fault. */
-static inline bool sys_can_read(const void *byte)
-{
-    const int saved_errno = errno;
-    const uintptr_t word = (uintptr_t)byte & -sizeof(uint64_t);
-    const bool can = word != 0 &&
-                     sys_call(SYS_rt_sigprocmask, -1, word, NULL, sizeof(uint64_t)) != 0 &&
-                     errno == EINVAL;
-
-    errno = saved_errno;
-    return can;
 }
 
 /* poll() that does not wait. `mask` may be NULL. */

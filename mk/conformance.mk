@@ -12,7 +12,11 @@ $(BUILD)/tests/conformance: $(call conformance_objects,tests/conformance/*.c) $(
 	@mkdir -p $(@D)
 	$(CC) $(ALL_CFLAGS) $(LDFLAGS) $^ -o $@
 
-TEST_PROGRAMS += $(BUILD)/tests/conformance
+$(BUILD)/tests/neighbour.so: tests/conformance/neighbour/neighbour.c
+	@mkdir -p $(@D)
+	$(CC) $(ALL_CPPFLAGS) $(ALL_CFLAGS) -fPIC -shared $(LDFLAGS) $< -o $@
+
+TEST_PROGRAMS += $(BUILD)/tests/conformance $(BUILD)/tests/neighbour.so
 
 -include $(wildcard $(BUILD)/conformance/tests/*/*.d $(BUILD)/conformance/tests/*/*/*.d)
 

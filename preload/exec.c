@@ -110,6 +110,9 @@ SPAWN(pidfd_spawnp)
 
 EXPORT int posix_spawn_file_actions_adddup2(posix_spawn_file_actions_t *actions, int fd, int target)
 {
-    stream_escape(fd);
-    return REAL(posix_spawn_file_actions_adddup2)(actions, fd, target);
+    const int error = REAL(posix_spawn_file_actions_adddup2)(actions, fd, target);
+
+    if (error == 0)
+        stream_escape(fd);
+    return error;
 }

@@ -8,16 +8,15 @@
 #include "stream/table.h"
 #include "wait/outcome.h"
 
+#include <limits.h>
 #include <netinet/tcp.h>
 
-static struct io receiving(struct cursor bytes, int flags)
+/* With MSG_TRUNC nothing is stored, and the buffers may be NULL. */
+static struct io discarding(size_t length, int flags)
 {
     static char nowhere;
 
-    /* With MSG_TRUNC nothing is stored, and the buffer may be NULL. */
-    if (flags & MSG_TRUNC)
-        bytes = cursor_of(&nowhere, bytes.left);
-    return (struct io){.bytes = bytes, .flags = flags};
+    return buffer_io(&nowhere, length, flags);
 }
 
 static OFTEN_OUT_OF_LINE ssize_t read_slowly(int fd, void *buffer, size_t length)
@@ -27,7 +26,7 @@ static OFTEN_OUT_OF_LINE ssize_t read_slowly(int fd, void *buffer, size_t length
     if (on_tcp_begin(&call, fd, 0, 0, false))
         return on_tcp_end(&call, REAL(read)(fd, buffer, length), false);
 
-    struct io io = {.bytes = buffer_cursor(buffer, length)};
+    struct io io = buffer_io(buffer, length, 0);
 
     return stream_receive(fd, &io) ? io.result
                                    : stream_received(&io, REAL(read)(fd, buffer, length));
@@ -43,8 +42,9 @@ static OUT_OF_LINE ssize_t read_tracked(int fd, void *buffer, size_t length)
 
 static inline ssize_t read_any(int fd, void *buffer, size_t length)
 {
-    return stream_tracks(fd) && length > 0 ? read_tracked(fd, buffer, length)
-                                           : REAL(read)(fd, buffer, length);
+    return stream_tracks(fd) && length > 0 && length < POINTER_BEYOND
+               ? read_tracked(fd, buffer, length)
+               : REAL(read)(fd, buffer, length);
 }
 
 EXPORT ssize_t read(int fd, void *buffer, size_t length)
@@ -61,9 +61,9 @@ EXPORT ssize_t __read_chk(int fd, void *buffer, size_t length, size_t room)
 
 EXPORT ssize_t readv(int fd, const struct iovec *pieces, int count)
 {
-    struct io io = {0};
+    struct io io;
 
-    if (!stream_tracks(fd) || !vector_cursor(&io.bytes, pieces, (size_t)count) || !io.bytes.left)
+    if (!stream_tracks(fd) || !vector_io(&io, pieces, (size_t)count, 0) || io_is_empty(&io))
         return REAL(readv)(fd, pieces, count);
     return stream_receive(fd, &io) ? io.result
                                    : stream_received(&io, REAL(readv)(fd, pieces, count));
@@ -71,10 +71,10 @@ EXPORT ssize_t readv(int fd, const struct iovec *pieces, int count)
 
 EXPORT ssize_t preadv2(int fd, const struct iovec *pieces, int count, off_t offset, int flags)
 {
-    struct io io = {.flags = flags & RWF_NOWAIT ? MSG_DONTWAIT : 0};
+    struct io io;
 
-    if (offset != -1 || !stream_tracks(fd) || !vector_cursor(&io.bytes, pieces, (size_t)count) ||
-        !io.bytes.left)
+    if (offset != -1 || !stream_tracks(fd) ||
+        !vector_io_with_flags(&io, pieces, (size_t)count, flags) || io_is_empty(&io))
         return REAL(preadv2)(fd, pieces, count, offset, flags);
     return stream_receive(fd, &io)
                ? io.result
@@ -82,6 +82,17 @@ EXPORT ssize_t preadv2(int fd, const struct iovec *pieces, int count, off_t offs
 }
 
 EXPORT_ALIAS(preadv64v2, preadv2);
+
+/* As in the kernel, the bytes are gone even if this fails. */
+static bool put_no_address(socklen_t *length)
+{
+    if (pointer_is_null(length) || *length > INT_MAX) {
+        errno = pointer_is_null(length) ? EFAULT : EINVAL;
+        return false;
+    }
+    *length = 0;
+    return true;
+}
 
 static OFTEN_OUT_OF_LINE ssize_t receive_any(int fd, void *buffer, size_t length, int flags,
                                              struct sockaddr *address, socklen_t *address_length)
@@ -94,14 +105,12 @@ static OFTEN_OUT_OF_LINE ssize_t receive_any(int fd, void *buffer, size_t length
     if (!stream_tracks(fd))
         return REAL(recvfrom)(fd, buffer, length, flags, address, address_length);
 
-    struct io io = receiving(buffer_cursor(buffer, length), flags);
+    struct io io = flags & MSG_TRUNC ? discarding(length, flags) : buffer_io(buffer, length, flags);
 
     if (!stream_receive(fd, &io))
         return stream_received(&io,
                                REAL(recvfrom)(fd, buffer, length, flags, address, address_length));
-    if (io.result >= 0 && address && address_length)
-        *address_length = 0;
-    return io.result;
+    return io.result >= 0 && address && !put_no_address(address_length) ? -1 : io.result;
 }
 
 EXPORT OFTEN ssize_t recv(int fd, void *buffer, size_t length, int flags)
@@ -134,7 +143,7 @@ EXPORT ssize_t __recvfrom_chk(int fd, void *buffer, size_t length, size_t room, 
 /* Returns the room that it has used. As in the kernel, what does not fit is cut off. */
 static size_t put_queue(struct msghdr *message, int queue)
 {
-    const size_t room = message->msg_control ? message->msg_controllen : 0;
+    const size_t room = pointer_is_null(message->msg_control) ? 0 : message->msg_controllen;
     const struct cmsghdr header = {.cmsg_len = min_size(room, CMSG_LEN(sizeof queue)),
                                    .cmsg_level = IPPROTO_TCP,
                                    .cmsg_type = TCP_CM_INQ};
@@ -148,16 +157,35 @@ static size_t put_queue(struct msghdr *message, int queue)
     return min_size(room, CMSG_SPACE(sizeof queue));
 }
 
+/* The top bit is the kernel's own, if it runs 32-bit programs. */
+static bool kernel_refuses_flags(int fd, int flags)
+{
+    const int saved_errno = errno;
+    const bool refuses = flags < 0 && sys_recvmsg(fd, NULL, flags) < 0 && errno == EINVAL;
+
+    errno = saved_errno;
+    return refuses;
+}
+
+static size_t total_of(const struct msghdr *message)
+{
+    size_t total = 0;
+
+    for (size_t i = 0; i < message->msg_iovlen; i++)
+        total = min_size(total + message->msg_iov[i].iov_len, MOST_BYTES);
+    return total;
+}
+
 EXPORT ssize_t recvmsg(int fd, struct msghdr *message, int flags)
 {
-    struct cursor bytes;
+    struct io io;
 
-    if (!stream_tracks(fd) || !message ||
-        !vector_cursor(&bytes, message->msg_iov, message->msg_iovlen))
+    if (!stream_tracks(fd) || pointer_is_null(message) || kernel_refuses_flags(fd, flags) ||
+        (message->msg_name && message->msg_namelen > INT_MAX) ||
+        !vector_io(&io, message->msg_iov, message->msg_iovlen, flags))
         return REAL(recvmsg)(fd, message, flags);
-
-    struct io io = receiving(bytes, flags);
-
+    if (flags & MSG_TRUNC)
+        io = discarding(total_of(message), flags);
     io.has_queue = true;
     if (!stream_receive(fd, &io))
         return stream_received(&io, REAL(recvmsg)(fd, message, flags));
@@ -170,13 +198,11 @@ EXPORT ssize_t recvmsg(int fd, struct msghdr *message, int flags)
 }
 
 /* As in the kernel, the timeout is looked at only between two messages. */
-EXPORT int recvmmsg(int fd, struct mmsghdr *messages, unsigned count, int flags,
-                    struct timespec *timeout)
+static int receive_each(int fd, struct mmsghdr *messages, unsigned count, int flags,
+                        struct timespec *timeout)
 {
-    if (!stream_tracks(fd) || !timeout_is_valid(timeout))
-        return REAL(recvmmsg)(fd, messages, count, flags, timeout);
-
     const int saved_errno = errno;
+    const uint64_t began = timeout ? clock_now() : 0;
     const uint64_t deadline = deadline_after(timeout);
     int each = flags & ~MSG_WAITFORONE;
     unsigned done = 0;
@@ -193,8 +219,28 @@ EXPORT int recvmmsg(int fd, struct mmsghdr *messages, unsigned count, int flags,
         messages[done++].msg_len = (unsigned)length;
         each |= flags & MSG_WAITFORONE ? MSG_DONTWAIT : 0;
     }
-    if (timeout && deadline != NEVER)
-        *timeout = clock_left(deadline);
+    if (timeout && done > 0)
+        *timeout = timeout_left(*timeout, began);
     errno = saved_errno;
     return (int)done;
+}
+
+EXPORT int recvmmsg(int fd, struct mmsghdr *messages, unsigned count, int flags,
+                    struct timespec *timeout)
+{
+    struct io io = {.flags = flags};
+
+    if (!stream_tracks(fd) || pointer_is_null(messages) || !timeout_is_valid(timeout) ||
+        (flags & (MSG_OOB | MSG_ERRQUEUE)) || kernel_refuses_flags(fd, flags))
+        return REAL(recvmmsg)(fd, messages, count, flags, timeout);
+    if (!stream_leave_batch(fd, &io))
+        return receive_each(fd, messages, count, flags, timeout);
+
+    const int done = REAL(recvmmsg)(fd, messages, count, flags, timeout);
+    ssize_t total = done < 0 ? -1 : 0;
+
+    for (int i = 0; i < done; i++)
+        total += messages[i].msg_len;
+    stream_received(&io, total);
+    return done;
 }

@@ -1,6 +1,7 @@
 /* The calls that change a process's credentials, limits, namespaces or seccomp filter. */
 #include "preload/sandbox.h"
 
+#include "base/pointer.h"
 #include "preload/export.h"
 #include "wait/epoll_set.h"
 #include "wait/uring.h"
@@ -13,25 +14,31 @@
 /* NOLINTBEGIN(bugprone-macro-parentheses): the lists bring their own */
 #define FEWEST_DESCRIPTORS 8
 
-#define CREDENTIAL_CALL(name, parameters, arguments) \
-    EXPORT int name parameters                       \
-    {                                                \
-        return SUSPENDED(REAL(name) arguments);      \
+#define CREDENTIAL_CALL(name, parameters, arguments, changes)                      \
+    EXPORT int name parameters                                                     \
+    {                                                                              \
+        return (changes) ? SUSPENDED(REAL(name) arguments) : REAL(name) arguments; \
     }
 /* NOLINTEND(bugprone-macro-parentheses) */
 
-CREDENTIAL_CALL(setuid, (uid_t user), (user))
-CREDENTIAL_CALL(seteuid, (uid_t user), (user))
-CREDENTIAL_CALL(setfsuid, (uid_t user), (user))
-CREDENTIAL_CALL(setreuid, (uid_t real, uid_t effective), (real, effective))
-CREDENTIAL_CALL(setresuid, (uid_t real, uid_t effective, uid_t saved), (real, effective, saved))
-CREDENTIAL_CALL(setgid, (gid_t group), (group))
-CREDENTIAL_CALL(setegid, (gid_t group), (group))
-CREDENTIAL_CALL(setfsgid, (gid_t group), (group))
-CREDENTIAL_CALL(setregid, (gid_t real, gid_t effective), (real, effective))
-CREDENTIAL_CALL(setresgid, (gid_t real, gid_t effective, gid_t saved), (real, effective, saved))
-CREDENTIAL_CALL(setgroups, (size_t count, const gid_t *groups), (count, groups))
-CREDENTIAL_CALL(initgroups, (const char *user, gid_t group), (user, group))
+/* clang-format off */
+CREDENTIAL_CALL(setuid, (uid_t user), (user), user != NO_ID)
+CREDENTIAL_CALL(seteuid, (uid_t user), (user), user != NO_ID)
+CREDENTIAL_CALL(setfsuid, (uid_t user), (user), user != NO_ID)
+CREDENTIAL_CALL(setreuid, (uid_t real, uid_t effective), (real, effective),
+                (real & effective) != NO_ID)
+CREDENTIAL_CALL(setresuid, (uid_t real, uid_t effective, uid_t saved), (real, effective, saved),
+                (real & effective & saved) != NO_ID)
+CREDENTIAL_CALL(setgid, (gid_t group), (group), group != NO_ID)
+CREDENTIAL_CALL(setegid, (gid_t group), (group), group != NO_ID)
+CREDENTIAL_CALL(setfsgid, (gid_t group), (group), group != NO_ID)
+CREDENTIAL_CALL(setregid, (gid_t real, gid_t effective), (real, effective),
+                (real & effective) != NO_ID)
+CREDENTIAL_CALL(setresgid, (gid_t real, gid_t effective, gid_t saved), (real, effective, saved),
+                (real & effective & saved) != NO_ID)
+CREDENTIAL_CALL(setgroups, (size_t count, const gid_t *groups), (count, groups), true)
+CREDENTIAL_CALL(initgroups, (const char *user, gid_t group), (user, group), true)
+/* clang-format on */
 
 int capset(cap_user_header_t header, const struct __user_cap_data_struct *data);
 
@@ -43,7 +50,7 @@ EXPORT int capset(cap_user_header_t header, const struct __user_cap_data_struct 
 /* Sockets stay in the namespace that made them, where the library could no longer meet. */
 EXPORT int unshare(int flags)
 {
-    return SUSPENDED((stream_abandon_all(), REAL(unshare)(flags)));
+    return flags ? SUSPENDED((stream_abandon_all(), REAL(unshare)(flags))) : REAL(unshare)(flags);
 }
 
 EXPORT int setns(int fd, int type)
@@ -55,10 +62,13 @@ EXPORT int setns(int fd, int type)
 EXPORT int prlimit(pid_t process, enum __rlimit_resource resource, const struct rlimit *limit,
                    struct rlimit *old)
 {
-    if (process == 0 && resource == RLIMIT_NPROC && limit && limit->rlim_cur <= 1)
+    const bool sets_own = process == 0 && !stream_is_inert() && pointer_is_readable(limit) &&
+                          limit->rlim_cur <= limit->rlim_max;
+
+    if (sets_own && resource == RLIMIT_NPROC && limit->rlim_cur <= 1)
         stream_before_thread_ban();
     /* The kernel refuses a poll() of more descriptors than the limit, and a sleep adds its own. */
-    if (process == 0 && resource == RLIMIT_NOFILE && limit && limit->rlim_cur < FEWEST_DESCRIPTORS)
+    if (sets_own && resource == RLIMIT_NOFILE && limit->rlim_cur < FEWEST_DESCRIPTORS)
         stream_abandon_all();
     return REAL(prlimit)(process, resource, limit, old);
 }
@@ -96,6 +106,14 @@ static bool changes_credentials(int option, unsigned long first)
            (option == PR_CAP_AMBIENT && first != PR_CAP_AMBIENT_IS_SET);
 }
 
+/* A bad filter only asks whether the kernel has seccomp. */
+static bool installs_filter(unsigned long mode, unsigned long filter)
+{
+    /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
+    return mode == SECCOMP_MODE_FILTER ? !pointer_is_null((const void *)filter)
+                                       : mode == SECCOMP_MODE_STRICT;
+}
+
 EXPORT int prctl(int option, ...)
 {
     unsigned long values[4];
@@ -105,8 +123,7 @@ EXPORT int prctl(int option, ...)
     for (size_t i = 0; i < COUNT_OF(values); i++)
         values[i] = va_arg(rest, unsigned long);
     va_end(rest);
-    /* A NULL filter only asks whether the kernel has seccomp. */
-    if (option == PR_SET_SECCOMP && (values[0] == SECCOMP_MODE_STRICT || values[1] != 0))
+    if (option == PR_SET_SECCOMP && installs_filter(values[0], values[1]))
         sandbox_enter();
     if (changes_credentials(option, values[0]))
         return SUSPENDED(REAL(prctl)(option, values[0], values[1], values[2], values[3]));

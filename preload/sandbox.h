@@ -3,6 +3,9 @@
 
 #include "stream/process.h"
 
+/* As an id, this leaves the old one alone or is refused. */
+#define NO_ID (~0U)
+
 /* RDMA descriptors stop working under new credentials, and some calls refuse a second thread. */
 #define SUSPENDED(call)                           \
     __extension__({                               \

@@ -1,6 +1,6 @@
 /* The calls that make, connect and control sockets. */
 #include "base/own_fd.h"
-#include "base/sys.h"
+#include "base/pointer.h"
 #include "preload/export.h"
 #include "stream/control.h"
 #include "stream/descriptors.h"
@@ -52,7 +52,7 @@ static OFTEN const struct sockaddr *as_inet(int fd, const struct sockaddr *addre
                                             socklen_t length, struct sockaddr_storage *copy)
 {
     if (!stream_is_sdp(fd) || length < sizeof *address || length > sizeof *copy ||
-        !sys_can_read(address) || !sys_can_read((const char *)address + length - 1))
+        !pointer_is_readable(address) || !pointer_is_readable((const char *)address + length - 1))
         return address;
     memcpy(copy, address, length);
     copy->ss_family = (sa_family_t)without_sdp(copy->ss_family);
@@ -72,7 +72,7 @@ EXPORT OFTEN int connect(int fd, const struct sockaddr *address, socklen_t lengt
 
     /* Only then is the address looked at before the kernel has found it readable. */
     if (stream_has_been_connected(fd) && length >= sizeof address->sa_family &&
-        length <= sizeof copy && sys_can_read(address) && address->sa_family == AF_UNSPEC)
+        length <= sizeof copy && pointer_is_readable(address) && address->sa_family == AF_UNSPEC)
         stream_disconnecting(fd);
     address = as_inet(fd, address, length, &copy);
 
@@ -95,9 +95,14 @@ static OFTEN int accepted(int listener, int fd, const struct sockaddr *address,
     return fd;
 }
 
+static OFTEN socklen_t room_for(const struct sockaddr *address, const socklen_t *length)
+{
+    return address && !stream_is_inert() && pointer_is_readable(length) ? *length : 0;
+}
+
 EXPORT OFTEN int accept(int listener, struct sockaddr *address, socklen_t *length)
 {
-    const socklen_t room = address && length ? *length : 0;
+    const socklen_t room = room_for(address, length);
 
     return accepted(listener, WITH_ROOM(REAL(accept)(listener, address, length)), address, length,
                     room);
@@ -105,7 +110,7 @@ EXPORT OFTEN int accept(int listener, struct sockaddr *address, socklen_t *lengt
 
 EXPORT OFTEN int accept4(int listener, struct sockaddr *address, socklen_t *length, int flags)
 {
-    const socklen_t room = address && length ? *length : 0;
+    const socklen_t room = room_for(address, length);
 
     return accepted(listener, WITH_ROOM(REAL(accept4)(listener, address, length, flags)), address,
                     length, room);

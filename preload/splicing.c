@@ -1,5 +1,5 @@
 /* sendfile() and splice(). */
-#include "base/sys.h"
+#include "base/pointer.h"
 #include "preload/export.h"
 #include "preload/vector.h"
 #include "stream/escape.h"
@@ -7,8 +7,12 @@
 #include "stream/io.h"
 #include "stream/table.h"
 
+#include <limits.h>
+
 /* A direction cannot shift under a call in the kernel, so a long one is made in pieces. */
 #define PIECE ((size_t)1024 * 1024)
+
+#define SPLICE_FLAGS ((unsigned)(SPLICE_F_MOVE | SPLICE_F_NONBLOCK | SPLICE_F_MORE | SPLICE_F_GIFT))
 
 /* Sets `*goes_on` if the call has only stopped at the end of a piece. */
 static ssize_t send_piece(int fd, int from, off_t *offset, size_t length, bool *goes_on)
@@ -49,7 +53,7 @@ static ssize_t send_pieces(int fd, int from, off_t *offset, size_t length)
 /* Whether the end would lie past the largest offset, which the kernel refuses before it cuts. */
 static bool overflows(int from, const off_t *offset, size_t length)
 {
-    if (length <= MOST_BYTES || (offset && !sys_can_read(offset)))
+    if (offset ? !pointer_is_readable(offset) : length <= MOST_BYTES)
         return false;
 
     const int saved_errno = errno;
@@ -59,10 +63,28 @@ static bool overflows(int from, const off_t *offset, size_t length)
     return length > SSIZE_MAX || (start > 0 && length > (size_t)(SSIZE_MAX - start));
 }
 
+static bool is_pipe_end(int fd, int wrong_access)
+{
+    const int saved_errno = errno;
+    struct stat status;
+    const bool is = sys_fstat(fd, &status) == 0 && S_ISFIFO(status.st_mode) &&
+                    (sys_fcntl(fd, F_GETFL, 0) & O_ACCMODE) != wrong_access;
+
+    errno = saved_errno;
+    return is;
+}
+
+/* The kernel refuses anything but a pipe at a socket's other side, and then nothing changes. */
+static void escape_into_pipe(int fd, int pipe, int wrong_access)
+{
+    if (stream_may_shift(fd) && is_pipe_end(pipe, wrong_access))
+        stream_escape(fd);
+}
+
 EXPORT ssize_t sendfile(int fd, int from, off_t *offset, size_t length)
 {
-    if (stream_tracks(from) && !stream_tracks(fd))
-        stream_escape(from);
+    if (!offset && length > 0 && length <= SSIZE_MAX)
+        escape_into_pipe(from, fd, O_RDONLY);
     if (!stream_tracks(fd) || length == 0 || overflows(from, offset, length))
         return REAL(sendfile)(fd, from, offset, length);
     return send_pieces(fd, from, offset, min_size(length, MOST_BYTES));
@@ -72,8 +94,12 @@ EXPORT_ALIAS(sendfile64, sendfile);
 EXPORT ssize_t splice(int from, off_t *from_offset, int to, off_t *to_offset, size_t length,
                       unsigned flags)
 {
-    stream_escape(from);
-    stream_escape(to);
+    if (!from_offset && !to_offset && length > 0 && !(flags & ~SPLICE_FLAGS)) {
+        escape_into_pipe(from, to, O_RDONLY);
+        /* Only in this direction does every kernel refuse a longer one. */
+        if (length <= SSIZE_MAX)
+            escape_into_pipe(to, from, O_WRONLY);
+    }
 
     const ssize_t count = REAL(splice)(from, from_offset, to, to_offset, length, flags);
 

@@ -5,8 +5,11 @@
 
 EXPORT FILE *fdopen(int fd, const char *mode)
 {
-    stream_escape(fd);
-    return REAL(fdopen)(fd, mode);
+    FILE *file = REAL(fdopen)(fd, mode);
+
+    if (file)
+        stream_escape(fd);
+    return file;
 }
 
 static void forget_file(FILE *file)

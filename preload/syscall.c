@@ -1,9 +1,11 @@
 /* syscall(), by which programs such as Node reach the kernel past the other entry points. */
+#include "base/clock.h"
 #include "base/own_fd.h"
 #include "base/self.h"
 #include "preload/export.h"
 #include "preload/sandbox.h"
 #include "stream/descriptors.h"
+#include "wait/outcome.h"
 #include "wait/uring.h"
 
 #include <linux/seccomp.h>
@@ -63,28 +65,72 @@ static long move_data(long number, const union argument *a)
     }
 }
 
-/* pselect6 passes its mask behind one more pointer. */
-static const sigset_t *mask_of_select(const void *argument)
+/* A mask as the kernel takes it. pselect6 passes this behind one more pointer. */
+struct sized_mask {
+    const sigset_t *mask;
+    size_t size;
+};
+
+static bool kernel_takes(struct sized_mask mask)
 {
-    return argument ? *(const sigset_t *const *)argument : NULL;
+    return !mask.mask || mask.size == _NSIG / 8;
 }
+
+/* Unlike libc's wrappers, these two calls write back the time that is left. */
+static long wait_and_count_down(long number, const union argument *a)
+{
+    const bool polls = number == SYS_ppoll;
+    struct timespec *timeout = a[polls ? 2 : 4].pointer;
+    struct sized_mask mask = {polls ? a[3].pointer : NULL, a[4].size};
+
+    if (!polls && !pointer_is_null(a[5].pointer))
+        mask = *(const struct sized_mask *)a[5].pointer;
+    if (!kernel_takes(mask) || pointer_is_stray(mask.mask) || !timeout_is_valid(timeout) ||
+        (!polls && pointer_is_stray(a[5].pointer)))
+        return in_kernel(number, a);
+
+    const uint64_t began = clock_now();
+    const int result =
+        polls ? ppoll(a[0].pointer, a[1].bits, timeout, mask.mask)
+              : pselect(a[0].fd, a[1].pointer, a[2].pointer, a[3].pointer, timeout, mask.mask);
+
+    if (timeout)
+        *timeout = timeout_left(*timeout, began);
+    return result;
+}
+
+#ifdef SYS_select
+/* The kernel carries microseconds over into seconds, where libc's wrapper cuts them short. */
+static long select_with_carry(const union argument *a)
+{
+    struct timeval *timeout = a[4].pointer;
+
+    if (pointer_is_stray(timeout))
+        return in_kernel(SYS_select, a);
+    if (timeout && timeout->tv_usec >= 1000000 && (uint64_t)timeout->tv_sec <= INT32_MAX)
+        *timeout = (struct timeval){timeout->tv_sec + timeout->tv_usec / 1000000,
+                                    timeout->tv_usec % 1000000};
+    return select(a[0].fd, a[1].pointer, a[2].pointer, a[3].pointer, timeout);
+}
+#endif
 
 static long wait_for_events(long number, const union argument *a)
 {
+    if ((number == SYS_epoll_pwait || number == SYS_epoll_pwait2) &&
+        !kernel_takes((struct sized_mask){a[4].pointer, a[5].size}))
+        return in_kernel(number, a);
     switch (number) {
 #ifdef SYS_poll
     case SYS_poll:
         return poll(a[0].pointer, a[1].bits, a[2].fd);
     case SYS_select:
-        return select(a[0].fd, a[1].pointer, a[2].pointer, a[3].pointer, a[4].pointer);
+        return select_with_carry(a);
     case SYS_epoll_wait:
         return epoll_wait(a[0].fd, a[1].pointer, a[2].fd, a[3].fd);
 #endif
     case SYS_ppoll:
-        return ppoll(a[0].pointer, a[1].bits, a[2].pointer, a[3].pointer);
     case SYS_pselect6:
-        return pselect(a[0].fd, a[1].pointer, a[2].pointer, a[3].pointer, a[4].pointer,
-                       mask_of_select(a[5].pointer));
+        return wait_and_count_down(number, a);
     case SYS_epoll_ctl:
         return epoll_ctl(a[0].fd, a[1].fd, a[2].fd, a[3].pointer);
     case SYS_epoll_pwait:
@@ -144,8 +190,23 @@ static long on_descriptor(long number, const union argument *a)
 /* libseccomp probes the kernel with calls that are meant to fail. */
 static bool installs_filter(const union argument *a)
 {
-    return (a[0].bits == SECCOMP_SET_MODE_STRICT && a[1].bits == 0) ||
-           (a[0].bits == SECCOMP_SET_MODE_FILTER && a[2].pointer);
+    return (a[0].bits == SECCOMP_SET_MODE_STRICT && a[1].bits == 0 && !a[2].pointer) ||
+           (a[0].bits == SECCOMP_SET_MODE_FILTER && !pointer_is_null(a[2].pointer));
+}
+
+static long change_ids(long number, const union argument *a, unsigned all_ids)
+{
+    return all_ids == NO_ID ? in_kernel(number, a) : SUSPENDED(in_kernel(number, a));
+}
+
+static long copy_process(long number, const union argument *a)
+{
+    /* A clone3 with no arguments only asks whether the kernel has it. */
+    if (number == SYS_clone || a[1].size > 0) {
+        self_lend();
+        stream_abandon_all();
+    }
+    return in_kernel(number, a);
 }
 
 static long set_ring_up(const union argument *a)
@@ -183,13 +244,18 @@ static long dispatch(long number, const union argument *a)
     case SYS_setns:
         return setns(a[0].fd, a[1].fd);
     case SYS_setuid:
-    case SYS_setreuid:
-    case SYS_setresuid:
     case SYS_setfsuid:
     case SYS_setgid:
-    case SYS_setregid:
-    case SYS_setresgid:
     case SYS_setfsgid:
+        return change_ids(number, a, a[0].bits);
+    case SYS_setreuid:
+    case SYS_setregid:
+        return change_ids(number, a, a[0].bits & a[1].bits);
+    case SYS_setresuid:
+    case SYS_setresgid:
+        return change_ids(number, a, a[0].bits & a[1].bits & a[2].bits);
+    case SYS_prlimit64:
+        return prlimit(a[0].fd, a[1].bits, a[2].pointer, a[3].pointer);
     case SYS_setgroups:
     case SYS_capset:
         return SUSPENDED(in_kernel(number, a));
@@ -205,9 +271,7 @@ static long dispatch(long number, const union argument *a)
 #endif
     case SYS_clone:
     case SYS_clone3:
-        self_lend();
-        stream_abandon_all();
-        return in_kernel(number, a);
+        return copy_process(number, a);
     default:
         return preload_tracks_any() ? on_descriptor(number, a) : in_kernel(number, a);
     }

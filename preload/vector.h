@@ -1,31 +1,25 @@
-/* Turns the buffers of a call into a cursor, within the kernel's limits. */
+/* Turns the buffers of a call into a struct io, within the kernel's limits. */
 #pragma once
 
-#include "base/cursor.h"
+#include "base/pointer.h"
+#include "stream/io.h"
 
-#include <limits.h>
-#include <stdbool.h>
-
-/* Linux moves no more than this in one call. */
-#define MOST_BYTES ((size_t)0x7ffff000)
-
-static inline struct cursor buffer_cursor(const void *buffer, size_t length)
+static inline struct io buffer_io(const void *buffer, size_t length, int flags)
 {
-    return cursor_of(buffer, min_size(length, MOST_BYTES));
+    const bool faults = pointer_is_null(buffer) && length > 0;
+
+    return (struct io){.bytes = cursor_of(buffer, faults ? 0 : min_size(length, MOST_BYTES)),
+                       .flags = flags,
+                       .faults = faults};
 }
 
 /* False for a vector that the kernel refuses, and should be left to refuse. */
-static inline bool vector_cursor(struct cursor *cursor, const struct iovec *pieces, size_t count)
-{
-    size_t total = 0;
+bool vector_io(struct io *io, const struct iovec *pieces, size_t count, int flags);
 
-    if (count > IOV_MAX || (count > 0 && !pieces))
-        return false;
-    for (size_t i = 0; i < count; i++) {
-        if (pieces[i].iov_len > SSIZE_MAX)
-            return false;
-        total = min_size(total + pieces[i].iov_len, MOST_BYTES);
-    }
-    *cursor = cursor_of_vector(pieces, total);
-    return true;
+/* The same for preadv2() and pwritev2(), with RWF_ flags. */
+bool vector_io_with_flags(struct io *io, const struct iovec *pieces, size_t count, int flags);
+
+static inline bool io_is_empty(const struct io *io)
+{
+    return io->bytes.left == 0 && !io->faults;
 }

@@ -15,9 +15,9 @@
 
 EXPORT int poll(struct pollfd *fds, nfds_t count, int timeout)
 {
-    if (!wait_concerns_poll(fds, count))
+    if (!wait_concerns_poll(fds, (unsigned)count))
         return REAL(poll)(fds, count, timeout);
-    return wait_poll(fds, count, deadline_after_ms(timeout), NULL);
+    return wait_poll(fds, (unsigned)count, deadline_after_ms(timeout), NULL);
 }
 
 EXPORT int __poll_chk(struct pollfd *fds, nfds_t count, int timeout, size_t room)
@@ -30,9 +30,10 @@ EXPORT int __poll_chk(struct pollfd *fds, nfds_t count, int timeout, size_t room
 EXPORT int ppoll(struct pollfd *fds, nfds_t count, const struct timespec *timeout,
                  const sigset_t *mask)
 {
-    if (!wait_concerns_poll(fds, count) || !timeout_is_valid(timeout))
+    if (!wait_concerns_poll(fds, (unsigned)count) || !timeout_is_valid(timeout) ||
+        pointer_is_stray(mask))
         return REAL(ppoll)(fds, count, timeout, mask);
-    return wait_poll(fds, count, deadline_after(timeout), mask);
+    return wait_poll(fds, (unsigned)count, deadline_after(timeout), mask);
 }
 
 EXPORT int __ppoll_chk(struct pollfd *fds, nfds_t count, const struct timespec *timeout,
@@ -43,31 +44,31 @@ EXPORT int __ppoll_chk(struct pollfd *fds, nfds_t count, const struct timespec *
     return ppoll(fds, count, timeout, mask);
 }
 
-static uint64_t deadline_of_select(const struct timeval *timeout)
+/* As in glibc, which takes only the lower half of the microseconds. */
+static struct timespec timespec_of(const struct timeval *timeout)
 {
-    if (!timeout || timeout->tv_sec > INT32_MAX)
-        return NEVER;
+    const int32_t microseconds = (int32_t)timeout->tv_usec;
+    const time_t carry = timeout->tv_sec >= 0 && timeout->tv_sec <= INT32_MAX;
 
-    const struct timespec whole = {.tv_sec = timeout->tv_sec + timeout->tv_usec / 1000000,
-                                   .tv_nsec = timeout->tv_usec % 1000000 * 1000};
-
-    return deadline_after(&whole);
+    return (struct timespec){.tv_sec = timeout->tv_sec + carry * (microseconds / 1000000),
+                             .tv_nsec = microseconds < 0 ? -1 : microseconds % 1000000 * 1000L};
 }
 
 EXPORT int select(int end, fd_set *readable, fd_set *writable, fd_set *exceptional,
                   struct timeval *timeout)
 {
     struct select_sets sets = {end, readable, writable, exceptional};
+    struct timespec left = timeout ? timespec_of(timeout) : (struct timespec){0};
 
-    if (!wait_concerns_select(&sets) || (timeout && (timeout->tv_sec < 0 || timeout->tv_usec < 0)))
+    if (!wait_concerns_select(&sets) || !timeout_is_valid(&left))
         return REAL(select)(sets.end, readable, writable, exceptional, timeout);
 
-    const uint64_t deadline = deadline_of_select(timeout);
+    const uint64_t deadline = deadline_after(timeout ? &left : NULL);
+    const uint64_t began = timeout && deadline != 0 ? clock_now() : 0;
     const int result = wait_select(&sets, deadline, NULL);
 
-    if (timeout && deadline != NEVER && deadline != 0) {
-        const struct timespec left = clock_left(deadline);
-
+    if (began != 0) {
+        left = timeout_left(left, began);
         TIMESPEC_TO_TIMEVAL(timeout, &left);
     }
     return result;
@@ -78,7 +79,7 @@ EXPORT int pselect(int end, fd_set *readable, fd_set *writable, fd_set *exceptio
 {
     struct select_sets sets = {end, readable, writable, exceptional};
 
-    if (!wait_concerns_select(&sets) || !timeout_is_valid(timeout))
+    if (!wait_concerns_select(&sets) || !timeout_is_valid(timeout) || pointer_is_stray(mask))
         return REAL(pselect)(sets.end, readable, writable, exceptional, timeout, mask);
     return wait_select(&sets, deadline_after(timeout), mask);
 }

@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/sys.h"
 #include "stream/engine.h"
+#include "stream/io.h"
 #include "stream/readiness.h"
 #include "stream/rx.h"
 
@@ -33,7 +34,7 @@ void activity_sample(struct conn *conn)
     if (!activity_is_idle(conn))
         return;
     activity->busy_since = now;
-    conn->short_way_limit = link->lend_threshold;
+    conn->short_way_limit = min_size(link->lend_threshold, MOST_BYTES);
     service_wake_at(&conn->task, now + SHORTEST_INTERVAL);
 }
 

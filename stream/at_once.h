@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "base/pointer.h"
 #include "stream/io.h"
 #include "stream/process.h"
 #include "stream/rx_take.h"
@@ -47,7 +48,8 @@ static HOT_INLINE size_t stream_send_at_once(int fd, const char *bytes, size_t l
     size_t count = 0;
 
     spin_count_write();
-    if (LIKELY(tx_writes_link(&conn->tx) && length > 0 && length < conn->short_way_limit))
+    if (LIKELY(tx_writes_link(&conn->tx) && length > 0 && length < conn->short_way_limit &&
+               !pointer_is_null(bytes)))
         count = link->ops->send_buffer(link, bytes, length);
     if (LIKELY(count > 0)) {
         tx_count_copied(conn, count);
@@ -72,7 +74,7 @@ static HOT_INLINE size_t stream_receive_at_once(int fd, char *to, size_t room, i
                          conn->mode.blocking == BLOCKING_YES && flags == 0;
     size_t count = 0;
 
-    if (LIKELY(!gathers && rx_needs_only_link(&conn->rx)))
+    if (LIKELY(!gathers && rx_needs_only_link(&conn->rx) && !pointer_is_null(to)))
         count = link->ops->receive_buffer(link, to, room);
     if (LIKELY(count > 0))
         rx_count_copied(conn, count);

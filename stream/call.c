@@ -39,6 +39,23 @@ ssize_t call_end_in_kernel(const struct io *io, ssize_t result, bool is_write)
     return result;
 }
 
+bool stream_leave_batch(int fd, struct io *io)
+{
+    const int saved_errno = stream_enter();
+    struct conn *conn = table_use(fd, REASON_FORK);
+    const bool leaves =
+        !conn || (conn->phase != PHASE_ENGAGED && !conn->error && !call_is_served_early(conn, 0));
+
+    if (conn)
+        hidden_note_read_flags(conn, io->flags);
+    if (conn && leaves)
+        call_leave_to_kernel(conn, io, false);
+    if (conn)
+        conn_unlock(conn);
+    stream_leave(saved_errno);
+    return leaves;
+}
+
 ssize_t call_result(struct conn *conn, size_t total, ssize_t last)
 {
     if (total == 0)
@@ -56,6 +73,7 @@ void stream_keep_error(int fd, int error)
 
     if (conn) {
         call_result(conn, 1, -error);
+        conn_advance(conn);
         conn_unlock(conn);
     }
     stream_leave(saved_errno);

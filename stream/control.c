@@ -1,7 +1,7 @@
 #include "stream/control.h"
 
+#include "base/pointer.h"
 #include "base/real.h"
-#include "base/sys.h"
 #include "stream/engine.h"
 #include "stream/escape.h"
 #include "stream/hidden.h"
@@ -112,6 +112,13 @@ int stream_shutdown(int fd, int how)
     if (control.conn && control.conn->phase != PHASE_UNCONNECTED && how != SHUT_WR)
         control.conn->rx.shut = true;
     return end(&control, REAL(shutdown)(fd, how));
+}
+
+bool stream_is_shut(int fd)
+{
+    const struct control control = begin(fd, true);
+
+    return end(&control, control.engaged && control.conn->tx.shut);
 }
 
 static bool is_linger(int level, int name)
@@ -247,7 +254,7 @@ static int count_queue(int fd, unsigned long request, int *bytes)
     struct conn *conn = control.conn;
 
     /* On a link, FIONREAD is worth sparing the kernel. */
-    const bool asks_kernel = !control.engaged || !bytes;
+    const bool asks_kernel = !control.engaged || !pointer_is_readable(bytes);
     const int result = asks_kernel ? REAL(ioctl)(fd, request, bytes) : 0;
 
     if (control.engaged && result == 0) {

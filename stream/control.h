@@ -5,6 +5,10 @@
 #include <sys/socket.h>
 
 int stream_shutdown(int fd, int how);
+
+/* Whether a link's writer has shut down, which the kernel may not know yet. */
+bool stream_is_shut(int fd);
+
 int stream_setsockopt(int fd, int level, int name, const void *value, socklen_t length);
 int stream_getsockopt(int fd, int level, int name, void *value, socklen_t *length);
 int stream_ioctl(int fd, unsigned long request, void *argument);

@@ -238,7 +238,7 @@ static bool tx_is_steady(const struct tx *tx)
 
 static bool is_steady(const struct conn *conn)
 {
-    return conn_has_live_link(conn) && !conn->handing_back && !conn->closed &&
+    return conn_has_live_link(conn) && !conn->handing_back && !conn->closed && !conn->error &&
            (conn->rx.state == RX_LINK || conn->tx.state == TX_LINK) && rx_is_steady(conn) &&
            tx_is_steady(&conn->tx) && tx_is_flushed(&conn->tx);
 }

@@ -13,7 +13,7 @@
  * The kernel sends only what it can splice, and most of /proc and /dev is not. Only a try tells.
  * Files that have blocks are spared it.
  */
-static int check_splice(const struct file_source *file)
+static int check_splice(struct file_source *file)
 {
     struct stat status;
     off_t offset = file->start;
@@ -24,8 +24,9 @@ static int check_splice(const struct file_source *file)
         return 0;
 
     const long count = sys_call(SYS_sendfile, ends[1], file->fd, &offset, ALIGNMENT);
-    const int error = count < 0 ? -errno : 0;
+    const int error = count >= 0 ? 0 : errno == ESPIPE ? -EINVAL : -errno;
 
+    file->stands_still = count > 0 && offset == file->start;
     sys_close(ends[0]);
     sys_close(ends[1]);
     return error;
@@ -76,6 +77,8 @@ void file_source_finish(struct file_source *file, size_t sent)
     scratch_give(file->buffer, SCRATCH_SIZE);
     file->buffer = NULL;
     file->left += (size_t)(file->next - file->start) - sent;
+    if (file->stands_still)
+        return;
     if (file->offset)
         *file->offset = file->start + (off_t)sent;
     else

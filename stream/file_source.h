@@ -3,6 +3,7 @@
 
 #include "base/cursor.h"
 
+#include <stdbool.h>
 #include <sys/types.h>
 
 struct file_source {
@@ -12,6 +13,7 @@ struct file_source {
     char *buffer;
     off_t start;
     off_t next;
+    bool stands_still; /* as /dev/zero does, whatever is read */
 };
 
 /*

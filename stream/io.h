@@ -12,7 +12,11 @@
 
 #include <stdbool.h>
 #include <stdint.h>
+#include <sys/socket.h>
 #include <sys/types.h>
+
+/* Linux moves no more than this in one call. */
+#define MOST_BYTES ((size_t)0x7ffff000)
 
 /* A send with one of these may need the kernel. */
 #define SEND_FLAGS_OF_NOTE (MSG_OOB | MSG_FASTOPEN | MSG_ZEROCOPY)
@@ -20,6 +24,7 @@
 struct io {
     struct cursor bytes;
     int flags;                /* MSG_ flags */
+    bool faults;              /* after `bytes` comes a buffer that is not there */
     struct file_source *file; /* for sendfile(): where `bytes` is refilled from */
 
     ssize_t result; /* of a served call; errno goes with it */
@@ -33,6 +38,9 @@ struct io {
 
 bool stream_receive(int fd, struct io *io);
 ssize_t stream_received(struct io *io, ssize_t result);
+
+/* For recvmmsg(): false if the library must serve each read. Else stream_received() follows. */
+bool stream_leave_batch(int fd, struct io *io);
 
 /* Keeps the error of a later part of a call for the next call, as the kernel does. */
 void stream_keep_error(int fd, int error);

@@ -105,7 +105,9 @@ static ssize_t peek(struct wait *wait, const struct io *io)
             count = to.left > 0 && wait->conn->phase == PHASE_ENGAGED && !(io->flags & MSG_TRUNC)
                         ? take_some(wait->conn, &to, LINK_PEEK)
                         : 0;
-            return count > 0 ? count : verdict;
+            /* Whatever wakes an empty read ends it well. */
+            return count > 0 || (io->bytes.left == 0 && !io->faults && wait->deadline) ? count
+                                                                                       : verdict;
         }
     }
     return count;
@@ -153,6 +155,21 @@ static ssize_t read_and_wait(struct wait *wait, struct io *io)
     return call_result(wait->conn, total, count);
 }
 
+/* As in the kernel, the bad buffer matters only once there is a byte for it. */
+static ssize_t read_up_to_fault(struct wait *wait, struct io *io)
+{
+    struct conn *conn = wait->conn;
+    const ssize_t verdict = peek(wait, &(struct io){.flags = io->flags, .faults = true});
+
+    if (verdict < 0)
+        return verdict;
+    if (rx_available(conn) > io->bytes.left)
+        return -EFAULT;
+    if (io->bytes.left == 0)
+        return -conn_take_error(conn);
+    return take_some(conn, &io->bytes, take_of(io->flags));
+}
+
 /* TCP_INQ counts a FIN as a byte, so that a reader goes on until it has seen the end. */
 static int queue_of(struct conn *conn)
 {
@@ -170,9 +187,10 @@ static ssize_t serve(struct conn *conn, struct io *io)
 
     conn->calls++;
 
-    const ssize_t result = UNLIKELY((io->flags & MSG_PEEK) || io->bytes.left == 0)
-                               ? peek(&wait, io)
-                               : read_and_wait(&wait, io);
+    const bool takes_nothing = (io->flags & MSG_PEEK) || io->bytes.left == 0;
+    const ssize_t result = UNLIKELY(io->faults)      ? read_up_to_fault(&wait, io)
+                           : UNLIKELY(takes_nothing) ? peek(&wait, io)
+                                                     : read_and_wait(&wait, io);
 
     io->has_queue = io->has_queue && (result < 0 || mode_reports_queue(conn));
     if (io->has_queue && result >= 0)
@@ -189,6 +207,8 @@ static bool is_served(struct conn *conn, const struct io *io)
     if (UNLIKELY(io->flags & KERNEL_ONLY_FLAGS))
         return false;
     hidden_note_read_flags(conn, io->flags);
+    if (UNLIKELY(io->faults))
+        return conn->phase == PHASE_ENGAGED;
     if (LIKELY(conn->phase == PHASE_ENGAGED) || conn->error)
         return conn->phase == PHASE_ENGAGED || (!(io->flags & MSG_PEEK) && io->bytes.left > 0);
     return call_is_served_early(conn, io->flags & MSG_WAITALL ? io->bytes.left : 0) &&

@@ -147,6 +147,8 @@ static ssize_t serve(struct conn *conn, struct io *io)
     size_t count = 0;
 
     conn_refresh(conn, LINK_OUT);
+    if (UNLIKELY(io->faults) && !conn->error && !conn->tx.shut)
+        return -EFAULT;
     if (LIKELY(conn->steady && tx_writes_link(&conn->tx) && io->bytes.left > 0 &&
                io->bytes.left < conn->short_way_limit)) {
         count = tx_give_link(conn, &io->bytes);
@@ -162,7 +164,7 @@ static bool is_served(struct conn *conn, const struct io *io)
         return true;
     if (LIKELY(conn->phase == PHASE_ENGAGED))
         return !io->file || !tx_may_bypass(&conn->tx);
-    return call_is_served_early(conn, io->bytes.left) && !io->file;
+    return call_is_served_early(conn, io->bytes.left) && !io->file && !io->faults;
 }
 
 size_t stream_send_rest(struct conn *conn, const char *bytes, size_t length, int flags, size_t sent)

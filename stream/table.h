@@ -16,6 +16,14 @@ static inline bool stream_tracks(int fd)
     return fd_map_get(&table, fd) != NULL;
 }
 
+/* Whether it is connected and has a link, or may get one. */
+static inline bool stream_may_shift(int fd)
+{
+    const struct conn *conn = fd_map_get(&table, fd);
+
+    return conn && !conn_is_settled(conn);
+}
+
 /* The connection that `fd` names, locked, or NULL. */
 static inline struct conn *table_find(int fd)
 {

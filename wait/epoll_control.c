@@ -1,6 +1,6 @@
 /* epoll_ctl(), with the kernel's answers. */
+#include "base/pointer.h"
 #include "base/real.h"
-#include "base/sys.h"
 #include "stream/engine.h"
 #include "stream/escape.h"
 #include "stream/process.h"
@@ -34,8 +34,6 @@ static int add(struct conn *conn, struct epoll_set *set, int fd, struct epoll_ev
 
     if (item && conn->phase != PHASE_ENGAGED)
         result = result_of(epoll_item_tell_kernel(item, EPOLL_CTL_ADD));
-    else if (item && (event->events & EPOLLEXCLUSIVE) && (event->events & ~EXCLUSIVE_ALLOWS))
-        result = -EINVAL;
     else if (item && epoll_item_manage(item))
         result = 0;
     if (item && result != 0)
@@ -147,12 +145,18 @@ static bool is_epoll_set(int fd)
     return is_set;
 }
 
+static bool is_refused(const struct epoll_event *event)
+{
+    return !pointer_is_readable(event) ||
+           ((event->events & EPOLLEXCLUSIVE) && (event->events & ~EXCLUSIVE_ALLOWS));
+}
+
 int epoll_control(int set_fd, int operation, int fd, struct epoll_event *event)
 {
     struct epoll_set *set = epoll_set_of(set_fd);
     struct epoll_set *nested = operation == EPOLL_CTL_ADD ? epoll_set_of(fd) : NULL;
 
-    if ((!stream_tracks(fd) && !nested) || (!event && operation != EPOLL_CTL_DEL) ||
+    if ((!stream_tracks(fd) && !nested) || (operation != EPOLL_CTL_DEL && is_refused(event)) ||
         (!set && !is_epoll_set(set_fd)))
         return REAL(epoll_ctl)(set_fd, operation, fd, event);
 

@@ -9,7 +9,10 @@
 #include "wait/epoll_scan.h"
 #include "wait/outcome.h"
 
+#include <limits.h>
+
 #define TURNS_PER_KERNEL_LOOK 16
+#define MOST_EVENTS ((int)(INT_MAX / sizeof(struct epoll_event)))
 
 static int harvest(struct epoll_set *set, const struct epoll_call *call, enum scan scan)
 {
@@ -100,6 +103,19 @@ static int wait_for_events(struct epoll_set *set, const struct epoll_call *call)
     return count;
 }
 
+/* The kernel finds that there is no array only once it has an event for it. */
+static int wait_for_fault(struct epoll_set *set, struct epoll_call call)
+{
+    struct epoll_event event;
+
+    call.events = &event;
+    call.capacity = 1;
+
+    const int count = wait_for_events(set, &call);
+
+    return count > 0 ? -EFAULT : count;
+}
+
 /* -ERESTART if the library must serve the call after all. */
 static int wait_in_kernel(struct epoll_set *set, const struct epoll_call *call)
 {
@@ -123,7 +139,7 @@ int epoll_run(const struct epoll_call *call)
     struct epoll_set *set = epoll_set_of(call->fd);
     int result = -ERESTART;
 
-    if (!set || call->capacity <= 0 || !call->events)
+    if (!set || call->capacity <= 0 || call->capacity > MOST_EVENTS || pointer_is_stray(call->mask))
         return call->in_kernel(call);
     epoll_set_note_wait(set);
     if (set->managed == 0)
@@ -134,5 +150,7 @@ int epoll_run(const struct epoll_call *call)
 
     const int saved_errno = stream_enter();
 
-    return outcome_leave(wait_for_events(set, call), call->mask, saved_errno);
+    return outcome_leave(pointer_is_null(call->events) ? wait_for_fault(set, *call)
+                                                       : wait_for_events(set, call),
+                         call->mask, saved_errno);
 }

@@ -27,6 +27,17 @@ uint64_t deadline_after(const struct timespec *timeout)
     return clock_now() + (uint64_t)timeout->tv_sec * SECOND + (uint64_t)timeout->tv_nsec;
 }
 
+struct timespec timeout_left(struct timespec timeout, uint64_t began)
+{
+    const uint64_t elapsed = clock_now() - began;
+
+    timeout.tv_sec -= (time_t)(elapsed / SECOND);
+    timeout.tv_nsec -= (long)(elapsed % SECOND);
+    if (timeout.tv_nsec < 0)
+        timeout = (struct timespec){timeout.tv_sec - 1, timeout.tv_nsec + (long)SECOND};
+    return timeout.tv_sec < 0 ? (struct timespec){0} : timeout;
+}
+
 int outcome_of_signals(const sigset_t *mask)
 {
     return signals_caught_outside(mask) ? -EINTR : 0;

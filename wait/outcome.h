@@ -1,6 +1,7 @@
 /* How poll, select and epoll end: deadlines, signal masks and errno. */
 #pragma once
 
+#include "base/pointer.h"
 #include <signal.h>
 #include <stdbool.h>
 #include <stdint.h>
@@ -12,9 +13,12 @@ uint64_t deadline_after(const struct timespec *timeout);
 
 static inline bool timeout_is_valid(const struct timespec *timeout)
 {
-    return !timeout ||
-           (timeout->tv_sec >= 0 && timeout->tv_nsec >= 0 && timeout->tv_nsec < 1000000000);
+    return !timeout || (!pointer_is_null(timeout) && timeout->tv_sec >= 0 &&
+                        timeout->tv_nsec >= 0 && timeout->tv_nsec < 1000000000);
 }
+
+/* What remains of a timeout that began to run at `began`. */
+struct timespec timeout_left(struct timespec timeout, uint64_t began);
 
 /* What a wait that has found nothing should now return: -EINTR, or 0 to go on. */
 int outcome_of_signals(const sigset_t *mask);

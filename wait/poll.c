@@ -2,8 +2,12 @@
 
 #include "base/compiler.h"
 #include "base/fd_map.h"
+#include "base/pointer.h"
 #include "stream/descriptors.h"
 #include "wait/query.h"
+
+/* The kernel refuses more than RLIMIT_NOFILE, which is not worth a call to find out for so few. */
+#define SURELY_ALLOWED 64
 
 struct poll_query {
     struct query query;
@@ -11,13 +15,20 @@ struct poll_query {
     nfds_t count;
 };
 
+static bool is_allowed(nfds_t count)
+{
+    struct rlimit limit;
+
+    return sys_getrlimit(RLIMIT_NOFILE, &limit) != 0 || count <= limit.rlim_cur;
+}
+
 bool wait_concerns_poll(const struct pollfd *fds, nfds_t count)
 {
-    if (stream_end() == 0 || !fds || count > FD_LIMIT)
+    if (stream_end() == 0 || pointer_is_null(fds) || count > FD_LIMIT)
         return false;
     for (nfds_t i = 0; i < count; i++)
         if (query_concerns(fds[i].fd))
-            return true;
+            return count <= SURELY_ALLOWED || is_allowed(count);
     return false;
 }
 

@@ -1,6 +1,6 @@
 #include "base/compiler.h"
 #include "base/own_fd.h"
-#include "base/sys.h"
+#include "base/pointer.h"
 #include "stream/descriptors.h"
 #include "wait/poll.h"
 #include "wait/query.h"
@@ -47,7 +47,8 @@ static bool program_has_high_descriptors(void)
 
 bool wait_concerns_select(struct select_sets *sets)
 {
-    if (stream_end() == 0)
+    if (stream_end() == 0 || pointer_is_stray(sets->readable) || pointer_is_stray(sets->writable) ||
+        pointer_is_stray(sets->exceptional))
         return false;
     /*
      * Some programs pass getdtablesize() with ordinary sets. The kernel forgives that by stopping

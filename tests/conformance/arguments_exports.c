@@ -12,6 +12,9 @@ static const struct signature exempt[] = {
     {LIBC(fork)}, {LIBC(_Fork)}, {LIBC(vfork)}, {LIBC(daemon)}, {LIBC(_exit)}, {LIBC(pthread_exit)},
     /* These have no odd argument that libc checks, or that leaves the process as it was. */
     {LIBC(fclose)}, {LIBC(__register_atfork)}, {LIBC(initgroups)},
+    {LIBC(aio_read)}, {LIBC(aio_read64)}, {LIBC(aio_write)}, {LIBC(aio_write64)},
+    /* posix_spawn() stands for these, which one macro makes and an older libc lacks. */
+    {LIBC(pidfd_spawn)}, {LIBC(pidfd_spawnp)},
     {0},
 };
 /* clang-format on */

@@ -4,6 +4,7 @@
  */
 #include "tests/conformance/arguments.h"
 
+#include <aio.h>
 #include <linux/seccomp.h>
 #include <sched.h>
 #include <sys/prctl.h>
@@ -22,6 +23,8 @@ static long open_file(const struct twin *twin, long unused)
 #define FORMATS ONE_OF(TEXT("text"), TEXT(""))
 #define SPAWNED \
     ONE_OF(NUMBER(NULL), AT(data)), names, ONLY(NULL), ONLY(NULL), ONE_OF(AT(option)), lists
+#define LISTED \
+    ONE_OF(NUMBER(LIO_NOWAIT), NUMBER(-1)), ONE_OF(AT(option)), ONE_OF(NUMBER(2), NUMBER(0))
 #define NOBODY ONLY(-1)
 
 static const struct value paths[] = {
@@ -152,6 +155,8 @@ static const struct signature opening[] = {
     {LIBC(__vdprintf_chk), STATELESS, {no_fds, ONLY(1), FORMATS, NO_VALUES}},
     {LIBC(backtrace_symbols_fd), STATELESS | GIVES_NOTHING,
      {ONLY(NULL), ONE_OF(NUMBER(0), NUMBER(-1)), no_fds}},
+    {LIBC(lio_listio), STATELESS, {LISTED}},
+    {LIBC(lio_listio64), STATELESS, {LISTED}},
     {LIBC(posix_spawn_file_actions_adddup2), STATELESS,
      {ONE_OF(AT(option)), sockets, ONE_OF(NUMBER(-1), NUMBER(INT_MAX))}},
     {0},

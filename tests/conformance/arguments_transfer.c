@@ -218,6 +218,11 @@ static const struct value file_sizes[] = {
     NUMBER(100), NUMBER(0), NUMBER(4096), NUMBER(SSIZE_MAX), NUMBER(SIZE_MAX), {0},
 };
 
+/* Some kernels cut the last one down to the pipe's room before they judge it. */
+static const struct value sizes_from_socket[] = {
+    NUMBER(100), NUMBER(0), NUMBER(4096), NUMBER(SSIZE_MAX), NUMBER_WITH(SIZE_MAX, LEAVES), {0},
+};
+
 static const struct value splice_offsets[] = {NUMBER(NULL), OFFSET(0), FIRST_PAGE(0), {0}};
 static const struct value splice_flags[] = {NUMBER(0), NUMBER(SPLICE_F_MORE), NUMBER(-1), {0}};
 
@@ -279,7 +284,7 @@ static const struct signature splicing[] = {
     {BOTH(splice), GIVES_LONG | ESCAPES,
      {sockets, splice_offsets,
       ONE_OF({"pipe", 0, 1, pipe_end}, {"pipe's other end", 0, 0, pipe_end}, NUMBER(-1)),
-      splice_offsets, file_sizes, splice_flags}},
+      splice_offsets, sizes_from_socket, splice_flags}},
     {0},
 };
 /* clang-format on */

@@ -172,6 +172,7 @@ bool twins_take_link(void)
     if (current < SHIFTED) {
         (void)recv(tested_twin.fd, bytes, sizeof(bytes), MSG_DONTWAIT);
         set_blocking(pair.near, true);
+        set_blocking(pair.far, true);
         set_timeout(pair.near, SO_RCVTIMEO, 0);
         set_timeout(pair.far, SO_RCVTIMEO, 0);
         exchange(pair);

@@ -1,6 +1,7 @@
 /* Connections that pass to another program, with unread bytes waiting at both ends. */
 #include "tests/conformance/conformance.h"
 
+#include <dlfcn.h>
 #include <spawn.h>
 
 enum program {
@@ -119,6 +120,34 @@ STEP(call_posix_spawnp)
     EQUAL(posix_spawnp(&child, argv[0], &actions, NULL, argv, environ), 0);
     posix_spawn_file_actions_destroy(&actions);
     reap(child);
+}
+
+/* Where libc lacks them, its posix_spawn() stands in: no preload sees that step of theirs. */
+static void spawn_with_pidfd(const char *name, size_t argument)
+{
+    __typeof__(&posix_spawn) spawn = dlsym(RTLD_DEFAULT, name);
+    char *const *argv = command_for(actor_at(argument));
+    int status;
+    pid_t child;
+    int error = spawn ? spawn(&child, argv[0], NULL, NULL, argv, environ) : ENOSYS;
+
+    if (error == ENOSYS) {
+        spawn = libc_function("posix_spawn");
+        error = spawn(&child, argv[0], NULL, NULL, argv, environ);
+    }
+    EQUAL(error, 0);
+    MUST(wait(&status));
+    EQUAL(status, 0);
+}
+
+STEP(call_pidfd_spawn)
+{
+    spawn_with_pidfd("pidfd_spawn", argument);
+}
+
+STEP(call_pidfd_spawnp)
+{
+    spawn_with_pidfd("pidfd_spawnp", argument);
 }
 
 STEP(call_system)
@@ -248,6 +277,12 @@ SPAWN_CASES(popen)
 CASE(by_posix_spawnp, PROCESSES)
 {
     spawn_by(call_posix_spawnp, WITH_SHUNT, REASON_ESCAPE);
+}
+
+CASE(by_pidfd_spawn, PROCESSES | SLOW)
+{
+    spawn_by(call_pidfd_spawn, WITHOUT_SHUNT, REASON_ESCAPE);
+    spawn_by(call_pidfd_spawnp, WITHOUT_SHUNT, REASON_ESCAPE);
 }
 
 CASE(both_ends_at_once, PROCESSES)

@@ -203,11 +203,14 @@ CASE_WITH(net_catches_a_wait_for_a_closed_writers_bytes, SLOW, SHORT_NET)
 {
     const struct pair p = warm_pair();
     const int set = set_with(p.far->fd, EPOLLIN);
+    struct epoll_event event;
 
     EQUAL(events_within(set, p.far->fd, 0), 0);
     put(p.near, FEW);
     settle(p.far);
     close_end(p.near);
-    wait_past_libc(p.far, set);
+    /* A set that is waited on both ways also shows the library's own tag. */
+    AWAIT(HIDDEN(epoll_wait)(set, &event, 1, patience_ms()) == 1 &&
+          event.data.u64 == tag_of(p.far->fd));
     get_eof(p.far);
 }
