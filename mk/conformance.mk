@@ -8,7 +8,8 @@ $(BUILD)/conformance/%.o: %.c Makefile
 	@mkdir -p $(@D)
 	$(CC) $(ALL_CPPFLAGS) $(ALL_CFLAGS) -U_FORTIFY_SOURCE -MMD -MP -c $< -o $@
 
-$(BUILD)/tests/conformance: $(call conformance_objects,tests/conformance/*.c) $(CONFORMANCE_HARNESS)
+$(BUILD)/tests/conformance: $(call conformance_objects,tests/conformance/*.c \
+		tests/conformance/arguments/*.c) $(CONFORMANCE_HARNESS)
 	@mkdir -p $(@D)
 	$(CC) $(ALL_CFLAGS) $(LDFLAGS) $^ -o $@
 

@@ -99,7 +99,8 @@ static OFTEN_OUT_OF_LINE ssize_t receive_any(int fd, void *buffer, size_t length
 {
     struct on_tcp call;
 
-    if (!(flags & ~(MSG_DONTWAIT | MSG_NOSIGNAL)) && on_tcp_begin(&call, fd, 0, flags, false))
+    if (!address && !(flags & ~(MSG_DONTWAIT | MSG_NOSIGNAL)) &&
+        on_tcp_begin(&call, fd, 0, flags, false))
         return on_tcp_end(&call, REAL(recvfrom)(fd, buffer, length, flags, address, address_length),
                           false);
     if (!stream_tracks(fd))

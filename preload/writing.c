@@ -95,7 +95,8 @@ static bool kernel_objects(int fd, struct msghdr message, int flags)
 /* The kernel ignores MSG_ZEROCOPY unless the option is set, and then it owes a notification. */
 static bool needs_kernel(int fd, const struct msghdr *message, int flags)
 {
-    return (flags & (MSG_OOB | MSG_FASTOPEN)) || has_control(message) ||
+    return (flags & (MSG_OOB | MSG_FASTOPEN)) ||
+           message->msg_controllen >= sizeof(struct cmsghdr) ||
            ((flags & MSG_ZEROCOPY) && kernel_get_int(fd, SOL_SOCKET, SO_ZEROCOPY));
 }
 
@@ -110,7 +111,8 @@ static bool prepare_send(int fd, const struct msghdr *message, int flags, const 
         return false;
     if (!needs_kernel(fd, message, flags))
         return true;
-    if (io->faults && !stream_is_shut(fd)) {
+    if ((io->faults || (io->bytes.left > 0 && !pointer_is_readable(io->bytes.at))) &&
+        !stream_is_shut(fd)) {
         errno = EFAULT;
         return false;
     }

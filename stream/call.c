@@ -29,6 +29,8 @@ ssize_t call_end_in_kernel(const struct io *io, ssize_t result, bool is_write)
                        : conn->generation == io->generation) {
         if (!is_write)
             hidden_note_read_result(conn, result < 0);
+        /* A read with a bad address fails after it has taken its bytes. */
+        conn->miscounted |= result < 0 && (error == EFAULT || error == EINVAL);
         /* What a stand-in holds was counted when it was filled. */
         if (result > 0 && !conn->stands_in)
             count(conn, io, (size_t)result, is_write);

@@ -119,7 +119,7 @@ struct conn {
     bool lingering;    /* closed, but the peer's library may still write to the kernel socket */
     bool stands_in;    /* the descriptors now name a local socket: see stand_in.h */
     bool must_report;  /* even if it moves no byte in this process */
-    bool recounted;    /* its counts have been reported, and have started again from 0 */
+    bool miscounted;   /* its record lacks bytes that were not hidden */
     bool connected;    /* known to have been */
     bool is_sdp;       /* opened as AF_INET_SDP or AF_INET6_SDP */
     enum reason unfit; /* why an unconnected socket will not shift */

@@ -2,6 +2,7 @@
 
 #include "base/sys.h"
 #include "stream/activity.h"
+#include "stream/hidden.h"
 #include "stream/kernel.h"
 #include "stream/meet.h"
 #include "stream/notes.h"
@@ -229,10 +230,12 @@ static bool rx_is_steady(const struct conn *conn)
     return rx->state == RX_BACK || (rx->state == RX_LINK && !rx->ended && !rx->stop_wanted);
 }
 
-static bool tx_is_steady(const struct tx *tx)
+static bool tx_is_steady(const struct conn *conn)
 {
+    const struct tx *tx = &conn->tx;
+
     if (tx->state == TX_TCP)
-        return !tx->offered;
+        return !tx->offered || !hidden_writes_are_seen(conn);
     return tx->state == TX_BACK || (tx->state == TX_LINK && tx->shut == tx->shut_posted);
 }
 
@@ -240,7 +243,7 @@ static bool is_steady(const struct conn *conn)
 {
     return conn_has_live_link(conn) && !conn->handing_back && !conn->closed && !conn->error &&
            (conn->rx.state == RX_LINK || conn->tx.state == TX_LINK) && rx_is_steady(conn) &&
-           tx_is_steady(&conn->tx) && tx_is_flushed(&conn->tx);
+           tx_is_steady(conn) && tx_is_flushed(&conn->tx);
 }
 
 static void take_news(struct conn *conn)

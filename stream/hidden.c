@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "stream/engine.h"
 #include "stream/mode.h"
+#include "stream/notes.h"
 #include "stream/rx_take.h"
 #include "stream/tx.h"
 
@@ -63,9 +64,24 @@ bool hidden_allows_meeting(struct conn *conn)
            (bytes_received(conn) == 0 && !memberships_of(conn).in_unseen_set);
 }
 
-bool hidden_read_is_proven(const struct conn *conn, uint64_t kernel_read)
+bool hidden_writes_are_seen(const struct conn *conn)
 {
-    return !conn->share && !conn->recounted && kernel_read > bytes_received(conn);
+    return conn->eager || conn->record->sent[PATH_TCP] > 0;
+}
+
+bool hidden_io_is_proven(const struct conn *conn, uint64_t kernel_count, bool is_write)
+{
+    const uint64_t seen = is_write ? conn->record->sent[PATH_TCP] + conn->overhead_sent
+                                   : conn->record->received[PATH_TCP] + conn->overhead_received;
+
+    return !conn->share && !conn->miscounted && kernel_count > seen;
+}
+
+void hidden_give_up(struct conn *conn)
+{
+    conn_begin_hand_back(conn, REASON_HIDDEN_IO);
+    notes_post(conn, NOTE_HAND_BACK, REASON_HIDDEN_IO, 0, 0);
+    service_wake(&conn->task);
 }
 
 static size_t unread_on_link(const struct conn *conn)

@@ -34,8 +34,14 @@ bool hidden_waits_are_seen(struct conn *conn);
 /* Also true for a socket that is only written to, and that no unseen wait can be watching. */
 bool hidden_allows_meeting(struct conn *conn);
 
-/* Whether `kernel_read`, the kernel's count of bytes read, includes some that no call here took. */
-bool hidden_read_is_proven(const struct conn *conn, uint64_t kernel_read);
+/* A hidden write would reset a shifted direction, so that too waits for one that is seen. */
+bool hidden_writes_are_seen(const struct conn *conn);
+
+/* Whether the kernel's count of bytes read, or written, includes some that passed no call here. */
+bool hidden_io_is_proven(const struct conn *conn, uint64_t kernel_count, bool is_write);
+
+/* Begins the hand-back for such a connection, from inside conn_advance(). */
+void hidden_give_up(struct conn *conn);
 
 /* The safety net, on the service thread, whenever something may have come for the program. */
 void hidden_check(struct conn *conn, uint64_t now);

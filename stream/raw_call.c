@@ -27,8 +27,10 @@ static void end_with_thread(void *unused)
     const int saved_errno = stream_enter();
 
     conn_lock(call.conn);
-    if (raw_call_end(call.conn, call.generation, call.is_write))
+    if (raw_call_end(call.conn, call.generation, call.is_write)) {
+        call.conn->miscounted = true;
         conn_advance(call.conn);
+    }
     conn_unlock(call.conn);
     stream_leave(saved_errno);
 }
@@ -109,6 +111,7 @@ void raw_call_write_off(struct conn *conn, bool is_write)
         return;
     *raw_count_of(conn, is_write) -= interruptions->open;
     *interruptions = (struct interruptions){.write_offs = interruptions->write_offs + 1};
+    conn->miscounted = true;
     conn_advance(conn);
 }
 

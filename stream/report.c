@@ -56,7 +56,7 @@ void report_connection(struct conn *conn)
         write_line(&record);
     /* After an exec that failed, the connection goes on and is reported again. */
     conn->must_report = false;
-    conn->recounted = true;
+    conn->miscounted = true;
     memset(conn->record->sent, 0, sizeof record.sent);
     memset(conn->record->received, 0, sizeof record.received);
 }

@@ -46,10 +46,8 @@ static void offer(struct conn *conn)
 {
     if (!kernel_bytes_read(conn->fd, &conn->rx.tcp_read)) {
         stop(conn, false);
-    } else if (hidden_read_is_proven(conn, conn->rx.tcp_read)) {
-        /* Its writes may be hidden too. */
-        conn_begin_hand_back(conn, REASON_HIDDEN_IO);
-        notes_post(conn, NOTE_HAND_BACK, REASON_HIDDEN_IO, 0, 0);
+    } else if (hidden_io_is_proven(conn, conn->rx.tcp_read, false)) {
+        hidden_give_up(conn);
         stop(conn, false);
     } else {
         notes_post(conn, NOTE_OFFER, 0, 0, 0);

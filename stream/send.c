@@ -69,6 +69,9 @@ static ssize_t try_write(struct wait *wait, struct io *io)
 
     if (count > 0)
         meet_count(conn, (size_t)count);
+    /* This may have been the write that the shift was waiting to see. */
+    if (conn->tx.state == TX_TCP && conn->steady)
+        conn_advance(conn);
     return count;
 }
 

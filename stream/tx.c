@@ -4,6 +4,7 @@
 #include "base/random.h"
 #include "base/sys.h"
 #include "stream/engine.h"
+#include "stream/hidden.h"
 #include "stream/kernel.h"
 #include "stream/notes.h"
 #include "stream/proof.h"
@@ -154,9 +155,13 @@ bool tx_locate(struct conn *conn)
     struct tx *tx = &conn->tx;
 
     /* A kernel whose counters miss bytes that Shunt has seen go by cannot be trusted with this. */
-    if (kernel_bytes_written(conn->fd, conn->facts.accepted, &tx->tcp_written) &&
-        tx->tcp_written >= conn->record->sent[PATH_TCP])
+    const bool is_known = kernel_bytes_written(conn->fd, conn->facts.accepted, &tx->tcp_written) &&
+                          tx->tcp_written >= conn->record->sent[PATH_TCP];
+
+    if (is_known && !hidden_io_is_proven(conn, tx->tcp_written, true))
         return true;
+    if (is_known)
+        hidden_give_up(conn);
     go_back(conn);
     return false;
 }
@@ -198,7 +203,8 @@ static void advance_on_tcp(struct conn *conn)
 
     if (tx->shut || tx->closing || conn->handing_back)
         go_back(conn);
-    else if (!tx->offered || conn->raw_writers > 0 || spill_length(&tx->backlog) > 0)
+    else if (!tx->offered || !hidden_writes_are_seen(conn) || conn->raw_writers > 0 ||
+             spill_length(&tx->backlog) > 0)
         return;
     else if (conn->proof.trusted)
         shift(conn);

@@ -1,5 +1,5 @@
 /* Odd arguments to the calls that make, connect, control, copy and close sockets. */
-#include "tests/conformance/arguments.h"
+#include "tests/conformance/arguments/arguments.h"
 
 /* An option is one value, so that its level and name go together. */
 static void split_option(long *arguments)

@@ -1,5 +1,5 @@
 /* No call that Shunt takes over may be missing from the tables of odd arguments. */
-#include "tests/conformance/arguments.h"
+#include "tests/conformance/arguments/arguments.h"
 
 #include <dlfcn.h>
 #include <gnu/lib-names.h>

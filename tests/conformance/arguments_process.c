@@ -2,7 +2,7 @@
  * Odd arguments to the calls that change a process, or that make descriptors other than sockets.
  * Every combination here fails or changes nothing.
  */
-#include "tests/conformance/arguments.h"
+#include "tests/conformance/arguments/arguments.h"
 
 #include <aio.h>
 #include <linux/seccomp.h>

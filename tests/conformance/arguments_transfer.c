@@ -1,5 +1,5 @@
 /* Odd arguments to the calls that move bytes. */
-#include "tests/conformance/arguments.h"
+#include "tests/conformance/arguments/arguments.h"
 
 #include <sys/eventfd.h>
 

@@ -1,5 +1,5 @@
 /* Odd arguments to poll(), select() and epoll. */
-#include "tests/conformance/arguments.h"
+#include "tests/conformance/arguments/arguments.h"
 
 enum {
     READABLE,

@@ -353,19 +353,3 @@ CASE(under_a_large_read, THREADS)
     EQUAL(join_call(writer), FLOOD);
     expect_whole(p);
 }
-
-/* The write passes every entry point by, as those of stdio and io_uring do. */
-CASE(hidden_writes_before_the_shift_are_counted, 0)
-{
-    const struct pair p = cold_pair();
-    ssize_t (*const hidden_write)(int, const void *, size_t) = libc_function("write");
-    char bytes[FEW];
-
-    for (int i = 0; i < 5; i++) {
-        put(p.near, 10);
-        next_bytes(p.near, bytes, FEW);
-        EQUAL(gave(p.near, hidden_write(p.near->fd, bytes, FEW)), FEW);
-    }
-    warm_up(p);
-    exchange(p);
-}

@@ -101,6 +101,45 @@ CASE(one_read_keeps_it_on_tcp, 0)
     p.near->settled = p.far->settled = true;
 }
 
+STEP(send_past_libc)
+{
+    char bytes[FEW];
+
+    next_bytes(end, bytes, FEW);
+    EQUAL(gave(end, HIDDEN(write)(end->fd, bytes, FEW)), FEW);
+}
+
+static void write_past_libc(struct end *end)
+{
+    send_past_libc(end, 0);
+    get(other_end(end), FEW);
+}
+
+CASE(one_write_keeps_it_on_tcp, 0)
+{
+    const struct pair p = cold_pair();
+
+    write_past_libc(p.far);
+    AWAIT((exchange(p), !on_link() || record_of(p.far).reason == REASON_HIDDEN_IO));
+    write_past_libc(p.far);
+    exchange(p);
+    EQUAL(record_of(p.far).sending_on, CARRIER_TCP);
+    p.near->settled = p.far->settled = true;
+}
+
+/* After a fork the library cannot tell whose bytes the kernel has counted. */
+CASE(a_forked_holders_write_is_counted, PROCESSES)
+{
+    const struct cast c = cold_cast();
+    struct actor *child = forked(c.near);
+
+    tell(child, send_past_libc, 0);
+    tell(c.far, get_unread, 0);
+    leave(child);
+    warm_up_cast(c);
+    converse(c.near, c.far);
+}
+
 CASE(a_seen_set_is_evidence, 0)
 {
     const struct pair p = cold_pair();
@@ -135,6 +174,21 @@ CASE(writing_shifts_alone_until_there_is_evidence, 0)
     poll_past_libc(p.near, -1);
     EQUAL(record_of(p.near).receiving_on, CARRIER_TCP);
     warm_up(p);
+}
+
+CASE(a_direction_that_no_seen_call_has_written_stays_on_tcp, 0)
+{
+    const struct pair p = cold_pair();
+
+    AWAIT((write_one_way(p), record_of(p.near).sending_on == options.carrier));
+    FAILS(recv_once(p.near, 1, MSG_DONTWAIT), EAGAIN);
+    CHECK(!(events_now(p.near) & POLLIN));
+    for (int i = 0; i < ROUNDS; i++)
+        write_one_way(p);
+    write_past_libc(p.far);
+    write_one_way(p);
+    EQUAL(record_of(p.near).sending_on, options.carrier);
+    p.near->settled = p.far->settled = true;
 }
 
 /* The rest begin to hide once the connection has shifted. */

@@ -167,15 +167,6 @@ CASE(hidden_close_and_then_open, 0)
     CHECK(read_once(p.far, 4) <= 0);
 }
 
-STEP(put_past_the_library)
-{
-    ssize_t (*const hidden_write)(int, const void *, size_t) = libc_function("write");
-    char *bytes = map_buffer(argument);
-
-    next_bytes(end, bytes, argument);
-    EQUAL(gave(end, hidden_write(end->fd, bytes, argument)), argument);
-}
-
 STEP(note_if_shifted)
 {
     end->shifted = record_of(end).sending_on == options.carrier;
@@ -186,8 +177,8 @@ static void read_on_after(step_function *step)
 {
     const struct cast c = cold_cast();
 
-    tell(c.far, put_past_the_library, 150 * KIB);
-    /* Small calls make it busy, and take next to nothing of what waits. */
+    tell(c.far, put, 150 * KIB);
+    /* Small calls make the reader busy too, and take next to nothing of what waits. */
     AWAIT((tell(c.near, get, 1), tell(c.near, put, 64), tell(c.far, get_unread, 0),
            tell(c.far, note_if_shifted, 0), end_of(c.far)->shifted));
     tell(c.far, put, 20000);

@@ -1,5 +1,5 @@
 /* Brings a socket under test and its twin into one state, and says what they show. */
-#include "tests/conformance/arguments.h"
+#include "tests/conformance/arguments/arguments.h"
 
 struct twin tested_twin;
 struct twin kernel_twin;

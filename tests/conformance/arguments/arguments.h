@@ -127,7 +127,7 @@ struct memory {
 
 extern struct memory *memory;
 
-/* arguments_values.c */
+/* values.c */
 void map_memory(void);
 void reset_memory(void);
 void *spare_memory(unsigned index); /* for arrays that hold descriptors, and so differ */
@@ -148,7 +148,7 @@ extern const struct value addresses[];
 extern const struct value address_lengths[];
 extern const struct value rooms[];
 
-/* arguments_twins.c */
+/* twins.c */
 extern struct twin tested_twin;
 extern struct twin kernel_twin;
 extern union endpoint listening_address;
@@ -174,7 +174,7 @@ static inline uint32_t digest_of(uint32_t digest, const void *bytes, size_t size
     return digest;
 }
 
-/* arguments_trials.c. Prints every difference, and then fails if there was one. */
+/* trials.c. Prints every difference, and then fails if there was one. */
 void compare_calls(const struct signature *calls);
 
 /* arguments_exports.c */

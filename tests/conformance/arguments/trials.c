@@ -2,7 +2,7 @@
  * Tries each odd value of each call in each state, and then seeded combinations. The trials run in
  * a child, so that a call that crashes or hangs is one more difference, and the rest still run.
  */
-#include "tests/conformance/arguments.h"
+#include "tests/conformance/arguments/arguments.h"
 
 #include <dlfcn.h>
 #include <sys/pidfd.h>

@@ -1,5 +1,5 @@
 /* The memory that odd arguments point to, and the values that many calls share. */
-#include "tests/conformance/arguments.h"
+#include "tests/conformance/arguments/arguments.h"
 
 #define GIB (1024 * MIB)
 #define SPARE_ARRAYS 4
