@@ -44,6 +44,10 @@ static struct {
     struct task task;
     uint64_t no_device_until;
     bool some_device_is_barred;
+
+    /* While it waits for ibacm, librdmacm holds a lock that a child could never take. */
+    size_t slow_routes;
+    bool forked_in_slow_route;
 } events;
 
 static int result(int status)
@@ -156,7 +160,7 @@ static enum reason open_channel(void)
 
     if (reason != REASON_NONE)
         return reason;
-    if (clock_now() < events.no_device_until)
+    if (clock_now() < events.no_device_until || events.forked_in_slow_route)
         return REASON_NO_DEVICE;
 
     const struct nodes_survey nodes = nodes_survey();
@@ -203,6 +207,7 @@ void cm_after_fork(void)
         own_fd_close(events.channel->fd);
     events.channel = NULL;
     events.holds = 0;
+    events.forked_in_slow_route = events.slow_routes > 0;
     errand_after_fork();
     events.task = (struct task){0};
 }
@@ -288,6 +293,7 @@ static void end_slow_call(struct task *task)
     struct cm_id *const cm = call->owner;
     const int error = call->errand.result;
 
+    events.slow_routes -= call->verb == RESOLVE_ROUTE;
     cm->call = NULL;
     if (call->resume)
         call->resume(cm);
@@ -331,6 +337,7 @@ static int start_call(struct cm_id *cm, enum verb verb, const struct cm_offer *o
         free(call);
         return ENOMEM;
     }
+    events.slow_routes += verb == RESOLVE_ROUTE;
     cm->call = call;
     return 0;
 }

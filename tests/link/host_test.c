@@ -1,8 +1,10 @@
 /* Hosts on which the RDMA libraries would keep their caller waiting. The suite sets each one up. */
+#include "sdp/sdp.h"
 #include "tests/link/fixture.h"
 
 #include <poll.h>
 #include <sys/un.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 /* The libraries wait for 5 s. */
@@ -26,6 +28,26 @@ static void another_devices_barred_node_does_not_matter(void)
     close_sound_link();
 }
 
+static bool a_child_stays_on_tcp(void)
+{
+    int status = -1;
+
+    service_pause();
+
+    const pid_t child = fork();
+
+    if (child == 0) {
+        service_after_fork();
+        sdp_meeting.after_fork();
+        service_resume();
+        ends_describe(&a, &b);
+        end_start(&b);
+        _exit(end_await_meeting(&b) != REASON_NO_DEVICE);
+    }
+    service_resume();
+    return waitpid(child, &status, 0) == child && status == 0;
+}
+
 /* It needs RoCE, and a /run of its own. */
 static void a_silent_ibacm_holds_nothing_else_up(void)
 {
@@ -42,7 +64,7 @@ static void a_silent_ibacm_holds_nothing_else_up(void)
 
     const int question = accept(daemon, NULL, NULL);
 
-    CU_ASSERT(service_is_free());
+    CU_ASSERT(service_is_free() && a_child_stays_on_tcp());
     shutdown(question, SHUT_WR);
     CU_ASSERT(!end_await_meeting(&a) && !end_await_meeting(&b));
     close_link();
