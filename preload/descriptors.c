@@ -28,7 +28,7 @@ void preload_forget(int fd)
 /* As far as the program can know, the library's descriptors are not open. */
 static bool is_guarded(int fd)
 {
-    return own_fd_is(fd) && !service_is_this_thread() && !self_is_borrowed();
+    return own_fd_is(fd) && !service_is_this_thread() && (vfork_is_child || !self_is_borrowed());
 }
 
 EXPORT OFTEN int close(int fd)
@@ -74,6 +74,14 @@ EXPORT void closefrom(int first)
     errno = saved_errno;
 }
 
+/* A vfork() child's copies are in no table. */
+static int source(int fd)
+{
+    if (UNLIKELY(vfork_is_child))
+        vfork_pass_on(fd);
+    return fd;
+}
+
 static int copied(int fd, int copy)
 {
     if (copy >= 0 && copy != fd) {
@@ -85,7 +93,7 @@ static int copied(int fd, int copy)
 
 EXPORT int dup(int fd)
 {
-    return copied(fd, WITH_ROOM(REAL(dup)(fd)));
+    return copied(fd, WITH_ROOM(REAL(dup)(source(fd))));
 }
 
 static bool is_open(int fd)
@@ -99,7 +107,7 @@ static bool is_open(int fd)
 
 static void clear_target(int fd, int target)
 {
-    if (is_guarded(target)) {
+    if (is_guarded(target) && !vfork_is_child) {
         stream_vacate();
         own_fd_unguard(target);
     }
@@ -117,12 +125,12 @@ static int copy_onto(int fd, int target, int flags)
     /* Within a task the service thread may hold a low descriptor, which could be the target. */
     const bool pauses = own_fd_next(0) >= 0 && signal_state.depth == 0 &&
                         !service_is_this_thread() && !self_is_borrowed();
-    const bool evicts = is_guarded(target);
+    const bool evicts = is_guarded(target) && !vfork_is_child;
 
     if (evicts)
         records_hold();
     if (fd != target && (flags == -1 || !(flags & ~O_CLOEXEC)))
-        clear_target(fd, target);
+        clear_target(source(fd), target);
     if (pauses) {
         signals_defer();
         service_exclude();
@@ -157,7 +165,7 @@ EXPORT int fcntl(int fd, int command, ...)
     const long argument = va_arg(rest, long);
     va_end(rest);
     if (command == F_DUPFD || command == F_DUPFD_CLOEXEC)
-        return copied(fd, WITH_ROOM(REAL(fcntl)(fd, command, argument)));
+        return copied(fd, WITH_ROOM(REAL(fcntl)(source(fd), command, argument)));
     if (command == F_SETFL && stream_tracks(fd))
         return stream_set_flags(fd, (int)argument);
     return REAL(fcntl)(fd, command, argument);

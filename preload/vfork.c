@@ -1,4 +1,4 @@
-/* vfork(), which stays vfork() unless a socket has a link: see stream/vfork.h. */
+/* vfork(), between the two calls of stream/vfork.h. */
 #include "stream/vfork.h"
 #include "base/self.h"
 #include "base/sys.h"
@@ -48,6 +48,7 @@ __attribute__((used)) struct outcome finish_vfork(pid_t child)
 {
     const struct outcome outcome = {child, call.return_address};
 
+    vfork_is_child = child == 0 && self_is_borrowed();
     if (child != 0)
         vfork_end();
     sys_call(SYS_rt_sigprocmask, SIG_SETMASK, &call.mask, NULL, sizeof call.mask);

@@ -13,7 +13,6 @@
 #include "stream/records.h"
 #include "stream/report.h"
 #include "stream/table.h"
-#include "stream/vfork.h"
 
 #include <errno.h>
 
@@ -181,12 +180,8 @@ void stream_copied(int fd, int copy)
     for (int seen = highest_copy;
          copy > seen && !atomic_compare_exchange_weak(&highest_copy, &seen, copy);)
         ;
-    if (!stream_tracks(fd) && !stream_tracks(copy))
+    if ((!stream_tracks(fd) && !stream_tracks(copy)) || self_is_borrowed())
         return;
-    if (self_is_borrowed()) {
-        vfork_mark(fd);
-        return;
-    }
 
     const int saved_errno = stream_enter();
 

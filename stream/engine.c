@@ -8,6 +8,7 @@
 #include "stream/notes.h"
 #include "stream/rx.h"
 #include "stream/tx.h"
+#include "stream/vfork.h"
 
 #include <errno.h>
 
@@ -242,8 +243,8 @@ static bool tx_is_steady(const struct conn *conn)
 static bool is_steady(const struct conn *conn)
 {
     return conn_has_live_link(conn) && !conn->handing_back && !conn->closed && !conn->error &&
-           (conn->rx.state == RX_LINK || conn->tx.state == TX_LINK) && rx_is_steady(conn) &&
-           tx_is_steady(conn) && tx_is_flushed(&conn->tx);
+           !vfork_is_under_way() && (conn->rx.state == RX_LINK || conn->tx.state == TX_LINK) &&
+           rx_is_steady(conn) && tx_is_steady(conn) && tx_is_flushed(&conn->tx);
 }
 
 static void take_news(struct conn *conn)

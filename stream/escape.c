@@ -132,10 +132,10 @@ void stream_escape_for(int fd, enum reason reason)
 {
     struct conn *conn = fd_map_get(&table, fd);
 
-    if (!conn || (conn->phase == PHASE_PLAIN && !conn->foreign))
+    if (!conn || (conn->phase == PHASE_PLAIN && !conn->foreign && !conn->stands_in))
         return;
     if (self_is_borrowed()) {
-        vfork_mark(fd);
+        vfork_pass_on(fd);
         return;
     }
 
@@ -158,7 +158,7 @@ static void mark_inheritable(void)
 {
     for (int fd = stream_next(0); fd >= 0; fd = stream_next(fd + 1))
         if (is_inheritable(fd))
-            vfork_mark(fd);
+            vfork_pass_on(fd);
 }
 
 static void escape_inheritable(void)

@@ -68,6 +68,7 @@ void stream_in_child(void (*between)(void))
     sleep_after_fork();
     share_after_fork();
     records_after_fork();
+    vfork_after_fork();
     conn_for_each_locked(inherit, NULL);
     between();
     stream_in_parent();

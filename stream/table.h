@@ -5,6 +5,7 @@
 #include "base/signals.h"
 #include "stream/conn.h"
 #include "stream/share.h"
+#include "stream/vfork.h"
 
 extern struct fd_map table;
 
@@ -27,6 +28,10 @@ static inline bool stream_may_shift(int fd)
 /* The connection that `fd` names, locked, or NULL. */
 static inline struct conn *table_find(int fd)
 {
+    if (UNLIKELY(vfork_is_child)) {
+        vfork_pass_on(fd);
+        return NULL;
+    }
     for (struct conn *conn; (conn = fd_map_get(&table, fd));) {
         conn_lock(conn);
         if (LIKELY(fd_map_get(&table, fd) == conn))

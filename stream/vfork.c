@@ -1,30 +1,113 @@
 #include "stream/vfork.h"
 
+#include "base/own_fd.h"
+#include "base/sys.h"
+#include "stream/engine.h"
+#include "stream/escape.h"
+#include "stream/kernel.h"
 #include "stream/meet.h"
 #include "stream/process.h"
 #include "stream/table.h"
 
+#include <string.h>
+
+struct survey {
+    bool needs_attendant;
+    bool needs_fork;
+};
+
+/* The attendant's answer bears the descriptor as the parent now has it, which may be a stand-in. */
+struct answer {
+    int fd;
+    struct iovec piece;
+    _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(int))];
+    struct msghdr message;
+};
+
+__thread bool vfork_is_child;
+static __thread int to_attendant = -1;
 static _Atomic unsigned children;
 
-static void keep_on_tcp(struct conn *conn, void *all_on_tcp)
+static struct cmsghdr *prepare_answer(struct answer *answer)
 {
-    if (conn->descriptors > 0 && (!share_reserve(conn) || conn->phase == PHASE_ENGAGED ||
-                                  (conn->phase == PHASE_MEETING && conn->eager)))
-        *(bool *)all_on_tcp = false;
+    answer->piece = (struct iovec){&answer->fd, sizeof answer->fd};
+    answer->message = (struct msghdr){.msg_iov = &answer->piece,
+                                      .msg_iovlen = 1,
+                                      .msg_control = answer->control,
+                                      .msg_controllen = sizeof answer->control};
+    return CMSG_FIRSTHDR(&answer->message);
+}
+
+static void attend(void *argument)
+{
+    const int to_child = (int)(intptr_t)argument;
+    struct answer answer = {0};
+
+    while (sys_recv(to_child, &answer.fd, sizeof answer.fd, 0) == sizeof answer.fd) {
+        struct cmsghdr *rights = prepare_answer(&answer);
+
+        stream_escape(answer.fd);
+        *rights = (struct cmsghdr){
+            .cmsg_len = CMSG_LEN(sizeof(int)), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
+        memcpy(CMSG_DATA(rights), &answer.fd, sizeof answer.fd);
+        if (sys_sendmsg(to_child, &answer.message, MSG_NOSIGNAL) < 0)
+            sys_send(to_child, &answer.fd, sizeof answer.fd, MSG_NOSIGNAL);
+    }
+    own_fd_close(to_child);
+}
+
+static void dismiss_attendant(void)
+{
+    if (to_attendant >= 0)
+        sys_shutdown(to_attendant, SHUT_RDWR);
+    own_fd_close(to_attendant);
+    to_attendant = -1;
+}
+
+static bool start_attendant(void)
+{
+    int ends[2];
+
+    if (sys_socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) != 0)
+        return false;
+    to_attendant = own_fd_adopt(ends[0]);
+
+    const int to_child = own_fd_adopt(ends[1]);
+
+    /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
+    if (to_attendant >= 0 && to_child >= 0 && service_offload(attend, (void *)(intptr_t)to_child))
+        return true;
+    own_fd_close(to_child);
+    return false;
+}
+
+/* A forced rule's meeting must not be held up, and another process's link is out of reach. */
+static void survey_one(struct conn *conn, void *argument)
+{
+    struct survey *survey = argument;
+
+    if (conn->descriptors == 0)
+        return;
+    conn->steady = false;
+    survey->needs_attendant |= conn->phase == PHASE_ENGAGED;
+    survey->needs_fork |= !share_reserve(conn) || (conn->phase == PHASE_MEETING && conn->eager);
 }
 
 bool vfork_begin(void)
 {
     const int saved_errno = stream_enter();
-    bool all_on_tcp = true;
+    struct survey survey = {0};
 
     children++;
     meet_hold();
-    conn_for_each(keep_on_tcp, &all_on_tcp);
-    if (!all_on_tcp)
+    conn_for_each(survey_one, &survey);
+
+    const bool begins = !survey.needs_fork && (!survey.needs_attendant || start_attendant());
+
+    if (!begins)
         vfork_end();
     stream_leave(saved_errno);
-    return all_on_tcp;
+    return begins;
 }
 
 static void heed_mark(struct conn *conn, void *unused)
@@ -34,22 +117,86 @@ static void heed_mark(struct conn *conn, void *unused)
         meet_never(conn, REASON_ESCAPE);
     if (children == 0)
         share_offer(conn);
+    conn_advance(conn);
 }
 
 void vfork_end(void)
 {
     const int saved_errno = stream_enter();
 
+    dismiss_attendant();
     children--;
     conn_for_each(heed_mark, NULL);
     meet_release();
     stream_leave(saved_errno);
 }
 
-void vfork_mark(int fd)
+bool vfork_is_under_way(void)
+{
+    return children > 0;
+}
+
+static bool is_same(const union endpoint *one, const union endpoint *other)
+{
+    return endpoint_same_address(one, other) && endpoint_port(one) == endpoint_port(other);
+}
+
+/* The child may have given the number to something else. */
+static bool still_names(int fd, const struct conn *conn)
+{
+    union endpoint local;
+    union endpoint peer;
+
+    return kernel_own_address(fd, &local) && kernel_peer_address(fd, &peer) &&
+           is_same(&local, &conn->facts.local) && is_same(&peer, &conn->facts.peer);
+}
+
+/* Returns the parent's descriptor, or -1. */
+static int ask_attendant(int fd)
+{
+    struct answer answer = {0};
+    const struct cmsghdr *rights = prepare_answer(&answer);
+    ssize_t count = sys_send(to_attendant, &fd, sizeof fd, MSG_NOSIGNAL);
+    int parents = -1;
+
+    if (count < 0)
+        return -1;
+    do
+        count = sys_recvmsg(to_attendant, &answer.message, MSG_CMSG_CLOEXEC);
+    while (count < 0 && errno == EINTR);
+    if (count > 0 && rights->cmsg_len == CMSG_LEN(sizeof parents))
+        memcpy(&parents, CMSG_DATA(rights), sizeof parents);
+    return parents;
+}
+
+static void have_handed_back(int fd, const struct conn *conn)
+{
+    const int parents = ask_attendant(fd);
+
+    if (parents < 0 && (conn->phase == PHASE_ENGAGED || conn->stands_in))
+        kernel_reset(fd);
+    if (parents < 0)
+        return;
+    if (conn->stands_in)
+        sys_dup3(parents, fd, sys_fcntl(fd, F_GETFD, 0) & FD_CLOEXEC ? O_CLOEXEC : 0);
+    sys_close(parents);
+}
+
+void vfork_pass_on(int fd)
 {
     struct conn *conn = fd_map_get(&table, fd);
+    const int saved_errno = errno;
 
-    if (conn)
+    if (!conn)
+        return;
+    if (conn->phase != PHASE_ENGAGED && !conn->stands_in)
         conn->passed_on = true;
+    else if (vfork_is_child && still_names(fd, conn))
+        have_handed_back(fd, conn);
+    errno = saved_errno;
+}
+
+void vfork_after_fork(void)
+{
+    children = 0;
 }

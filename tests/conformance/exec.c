@@ -438,6 +438,8 @@ enum passing {
     KEEPS,
     INHERITS,
     COPIES,
+    USES,
+    REPLACES,
     PASSINGS
 };
 
@@ -457,6 +459,11 @@ static void vfork_and_exec(int fd, enum passing passing)
             fcntl(fd, F_SETFD, 0);
         if (passing == COPIES)
             dup2(fd, UNUSED_FD);
+        if (passing == USES)
+            ioctl(fd, FIONREAD, &(int){0});
+        if (passing == REPLACES && (dup2(open("/dev/null", O_WRONLY), fd) != fd ||
+                                    write(fd, "not for the peer", 16) != 16))
+            _exit(1);
         execl("/bin/true", "true", NULL);
         _exit(1);
     }
@@ -476,20 +483,37 @@ static void fork_and_exit(void)
 
 CASE(vfork_stays_vfork_until_a_shift, PROCESSES | LIMITS)
 {
-    for (int way = 0; way < 2 * PASSINGS; way++) {
+    for (int way = 0; way < 2 * REPLACES; way++) {
         const struct pair p = cold_pair();
 
         trying("way %d", way);
         exchange(p);
         MUST(fcntl(p.far->fd, F_SETFD, FD_CLOEXEC));
-        if (way >= PASSINGS)
+        if (way >= REPLACES)
             fork_and_exit();
-        vfork_and_exec(p.near->fd, way % PASSINGS);
-        if (way % PASSINGS == KEEPS)
+        vfork_and_exec(p.near->fd, way % REPLACES);
+        if (way % REPLACES == KEEPS)
             warm_up(p);
         else
             expect_tcp(p.near, REASON_ESCAPE);
         exchange(p);
+        close_end(p.near);
+        close_end(p.far);
+    }
+}
+
+CASE(vfork_stays_vfork_after_a_shift, PROCESSES | LIMITS)
+{
+    for (enum passing passing = KEEPS; passing < PASSINGS; passing++) {
+        const struct pair p = warm_pair();
+
+        trying("way %d", passing);
+        deliver(p.far, FEW);
+        MUST(fcntl(p.far->fd, F_SETFD, FD_CLOEXEC));
+        vfork_and_exec(p.near->fd, passing);
+        exchange(p);
+        if (passing == INHERITS || passing == COPIES || passing == USES)
+            expect_hand_back(p.near, REASON_ESCAPE);
         close_end(p.near);
         close_end(p.far);
     }
