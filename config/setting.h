@@ -24,7 +24,7 @@
     X(handback_timeout_ms, HANDBACK_TIMEOUT_MS, MILLISECONDS, 5000, 1, HOUR_MS, \
       "how long exec, exit and setuid wait for a hand-back before they reset") \
     X(stall_timeout_ms, STALL_TIMEOUT_MS, MILLISECONDS, 5000, 1, HOUR_MS, \
-      "how long one direction may stay full before the connection goes back to TCP") \
+      "how long a direction may stay full or unread before it goes back to TCP") \
     X(max_meetings, MAX_MEETINGS, COUNT, 256, 1, 65536, \
       "the links that one process may be making at a time as a client") \
     X(carriers, CARRIERS, CARRIERS, ALLOW_SHM | ALLOW_RDMA, 0, 0, \

@@ -4,7 +4,7 @@ PREFIX ?= /usr/local
 
 # The command looks for the library in ../lib, so an installed tree works wherever it is moved.
 TO = $(DESTDIR)$(PREFIX)
-DOC_FILES := LICENSE $(wildcard README.md docs/*.* examples/*.*)
+DOC_FILES := LICENSE $(wildcard README.md CHANGELOG.md docs/*.* examples/*.*)
 MAN_PAGES := $(wildcard man/*.[157])
 man_path = share/man/man$(subst .,,$(suffix $(1)))/$(notdir $(1))
 INSTALLED := bin/shunt lib/libshunt.so $(foreach page,$(MAN_PAGES),$(call man_path,$(page))) \
