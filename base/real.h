@@ -32,11 +32,7 @@
 /* glibc declares this only for fortified programs. */
 int __vdprintf_chk(int fd, int level, const char *format, va_list values);
 
-/* glibc 2.39 adds these. A library that was built on an older one may run on it. */
-#if !__GLIBC_PREREQ(2, 39)
-__typeof__(posix_spawn) pidfd_spawn, pidfd_spawnp;
-#endif
-
+/* Every libc that Shunt runs on must have these: a dlsym() that fails calls malloc(). */
 /* clang-format off */
 #define REAL_CALLS(X) \
     X(read) X(readv) X(recv) X(recvfrom) X(recvmsg) X(recvmmsg) X(preadv2) \
@@ -53,7 +49,6 @@ __typeof__(posix_spawn) pidfd_spawn, pidfd_spawnp;
     X(clone) X(fork) X(vfork) X(_Fork) X(daemon) X(_exit) X(pthread_exit) \
     X(execve) X(execvpe) X(fexecve) X(execveat) X(system) X(popen) \
     X(posix_spawn) X(posix_spawnp) X(posix_spawn_file_actions_adddup2) \
-    X(pidfd_spawn) X(pidfd_spawnp) \
     X(setuid) X(seteuid) X(setreuid) X(setresuid) X(setfsuid) \
     X(setgid) X(setegid) X(setregid) X(setresgid) X(setfsgid) X(setgroups) X(initgroups) \
     X(prlimit) X(unshare) X(setns) X(prctl)

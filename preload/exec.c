@@ -3,6 +3,7 @@
 #include "stream/escape.h"
 
 #include <alloca.h>
+#include <dlfcn.h>
 
 #define EXEC(call)                                   \
     __extension__({                                  \
@@ -90,23 +91,26 @@ EXPORT FILE *popen(const char *command, const char *mode)
     return REAL(popen)(command, mode);
 }
 
-/* These return their error. A call that this libc lacks gives -1, as any other missing one does. */
-#define SPAWN(name)                                                                             \
-    EXPORT int name(pid_t *child, const char *file, const posix_spawn_file_actions_t *actions,  \
-                    const posix_spawnattr_t *attributes, char *const arguments[],               \
-                    char *const environment[])                                                  \
-    {                                                                                           \
-        stream_escape_inheritable();                                                            \
-                                                                                                \
-        const int error = REAL(name)(child, file, actions, attributes, arguments, environment); \
-                                                                                                \
-        return error < 0 ? errno : error;                                                       \
+/* glibc 2.39 adds these. A library that was built on an older one may run on it. */
+#if !__GLIBC_PREREQ(2, 39)
+__typeof__(posix_spawn) pidfd_spawn, pidfd_spawnp;
+#endif
+
+#define SPAWN(name, next)                                                                        \
+    EXPORT int name(pid_t *child, const char *file, const posix_spawn_file_actions_t *actions,   \
+                    const posix_spawnattr_t *attributes, char *const arguments[],                \
+                    char *const environment[])                                                   \
+    {                                                                                            \
+        __typeof__(&posix_spawn) spawn = (next);                                                 \
+                                                                                                 \
+        stream_escape_inheritable();                                                             \
+        return spawn ? spawn(child, file, actions, attributes, arguments, environment) : ENOSYS; \
     }
 
-SPAWN(posix_spawn)
-SPAWN(posix_spawnp)
-SPAWN(pidfd_spawn)
-SPAWN(pidfd_spawnp)
+SPAWN(posix_spawn, REAL(posix_spawn))
+SPAWN(posix_spawnp, REAL(posix_spawnp))
+SPAWN(pidfd_spawn, dlsym(RTLD_NEXT, "pidfd_spawn"))
+SPAWN(pidfd_spawnp, dlsym(RTLD_NEXT, "pidfd_spawnp"))
 
 EXPORT int posix_spawn_file_actions_adddup2(posix_spawn_file_actions_t *actions, int fd, int target)
 {

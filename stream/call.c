@@ -27,8 +27,7 @@ ssize_t call_end_in_kernel(const struct io *io, ssize_t result, bool is_write)
     conn_lock(conn);
     if (io->is_counted ? raw_call_end(conn, io->generation, is_write)
                        : conn->generation == io->generation) {
-        if (!is_write)
-            hidden_note_read_result(conn, result < 0);
+        hidden_note_try(conn, result < 0, is_write);
         /* A read with a bad address fails after it has taken its bytes. */
         conn->miscounted |= result < 0 && (error == EFAULT || error == EINVAL);
         /* What a stand-in holds was counted when it was filled. */
@@ -49,7 +48,7 @@ bool stream_leave_batch(int fd, struct io *io)
         !conn || (conn->phase != PHASE_ENGAGED && !conn->error && !call_is_served_early(conn, 0));
 
     if (conn)
-        hidden_note_read_flags(conn, io->flags);
+        hidden_note_flags(conn, io->flags, false);
     if (conn && leaves)
         call_leave_to_kernel(conn, io, false);
     if (conn)

@@ -87,6 +87,22 @@ void conn_pool_after_fork(void)
     pool_after_fork(&pool);
 }
 
+struct memberships conn_memberships(const struct conn *conn)
+{
+    struct memberships all = {0};
+
+    LIST_EACH (node, &conn->watchers) {
+        const struct watcher *watcher = CONTAINER_OF(node, struct watcher, node);
+
+        if (watcher->is_thread)
+            continue;
+        all.in_seen_set |= *watcher->wait_seen;
+        all.in_unseen_set |= !*watcher->wait_seen;
+        all.input_wanted |= watcher->wants_input;
+    }
+    return all;
+}
+
 void conn_tell(struct conn *conn, enum change change, int fd)
 {
     LIST_EACH (node, &conn->watchers) {

@@ -43,9 +43,18 @@ struct watcher {
 
 /* See hidden.h. */
 struct evidence {
-    bool waits_seen;
-    bool read_may_block;
-    unsigned empty_reads; /* in a row */
+    bool may_block;         /* a call has come without MSG_DONTWAIT */
+    unsigned vain_tries;    /* in a row */
+    unsigned vouched_calls; /* how many more the last wait that was seen speaks for */
+};
+
+/* See neglect.h. */
+struct neglect {
+    uint64_t received; /* bytes, at the last check */
+    uint64_t since;    /* when something was found waiting, or 0 */
+    uint64_t earlier;  /* how long bytes have waited in the spells before */
+    size_t overdue;    /* bytes that are still there although the link has fallen idle */
+    bool was_awaited;  /* a wait has looked for input since the last read */
 };
 
 /* See activity.h. The times outlive the link, and are 0 until it has carried a byte. */
@@ -104,7 +113,7 @@ struct conn {
     unsigned calls;         /* threads in a call that the library serves */
     unsigned raw_readers;   /* threads and epoll sets that wait where only the kernel can wake */
     unsigned raw_writers;
-    struct evidence evidence;
+    struct evidence evidence[2]; /* of reads, and of writes */
     uint64_t edges;     /* counts what would wake an edge-triggered waiter of any interest */
     uint64_t out_edges; /* and one that waits to write */
     struct list watchers;
@@ -154,8 +163,7 @@ struct conn {
     uint64_t stall_since;
     uint64_t stall_released;
     uint64_t stall_consumed;
-    uint64_t unread_until; /* when the safety net acts, if the bytes received are still */
-    uint64_t unread_from;  /* this many */
+    struct neglect neglect;
     struct activity activity;
     uint64_t overhead_sent; /* TCP's bytes that were not payload, or were a repeat */
     uint64_t overhead_received;
@@ -187,6 +195,15 @@ void conn_lock_all(void);
 void conn_for_each_locked(void (*visit)(struct conn *conn, void *argument), void *argument);
 void conn_unlock_all(void);
 void conn_pool_after_fork(void);
+
+/* What the epoll sets that hold it have in common. */
+struct memberships {
+    bool in_seen_set;
+    bool in_unseen_set;
+    bool input_wanted;
+};
+
+struct memberships conn_memberships(const struct conn *conn);
 
 void conn_tell(struct conn *conn, enum change change, int fd);
 

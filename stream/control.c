@@ -263,7 +263,7 @@ static int count_queue(int fd, unsigned long request, int *bytes)
         *bytes = (int)min_size(request == SIOCINQ ? rx_available(conn) : tx_unsent(conn), INT_MAX);
     }
     if (conn && result == 0 && request == SIOCINQ && *bytes == 0)
-        hidden_note_read_result(conn, true);
+        hidden_note_try(conn, true, false);
     return end(&control, result);
 }
 

@@ -222,16 +222,16 @@ bool conn_is_drained(const struct conn *conn)
            (!conn->error || conn->closed);
 }
 
-static bool rx_is_steady(const struct conn *conn)
+static bool rx_is_steady(struct conn *conn)
 {
     const struct rx *rx = &conn->rx;
 
     if (rx->state == RX_TCP)
-        return !conn->evidence.waits_seen;
+        return !hidden_reads_are_seen(conn);
     return rx->state == RX_BACK || (rx->state == RX_LINK && !rx->ended && !rx->stop_wanted);
 }
 
-static bool tx_is_steady(const struct conn *conn)
+static bool tx_is_steady(struct conn *conn)
 {
     const struct tx *tx = &conn->tx;
 
@@ -240,7 +240,7 @@ static bool tx_is_steady(const struct conn *conn)
     return tx->state == TX_BACK || (tx->state == TX_LINK && tx->shut == tx->shut_posted);
 }
 
-static bool is_steady(const struct conn *conn)
+static bool is_steady(struct conn *conn)
 {
     return conn_has_live_link(conn) && !conn->handing_back && !conn->closed && !conn->error &&
            !vfork_is_under_way() && (conn->rx.state == RX_LINK || conn->tx.state == TX_LINK) &&

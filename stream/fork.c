@@ -29,7 +29,7 @@ static void forget_parent_threads(struct conn *conn)
             list_remove(&conn->watchers, node);
     }
     conn->calls = conn->awaiters = 0;
-    conn->evidence = (struct evidence){0};
+    conn->evidence[0] = conn->evidence[1] = (struct evidence){0};
     raw_call_after_fork(conn);
     conn->task = conn->kernel_task = (struct task){0};
     conn->served = conn->being_tended = conn->heeds_share = false;

@@ -1,72 +1,69 @@
 #include "stream/hidden.h"
 
-#include "base/clock.h"
 #include "stream/engine.h"
+#include "stream/meet.h"
 #include "stream/mode.h"
 #include "stream/notes.h"
-#include "stream/rx_take.h"
-#include "stream/tx.h"
+#include "stream/readiness.h"
 
-/* What the epoll sets that hold a connection have in common. */
-struct memberships {
-    bool in_seen_set;
-    bool in_unseen_set;
-    bool input_wanted;
-};
-
-static struct memberships memberships_of(const struct conn *conn)
+static void note_wait(struct conn *conn, bool may_sleep, bool is_write)
 {
-    struct memberships all = {0};
-
-    LIST_EACH (node, &conn->watchers) {
-        const struct watcher *watcher = CONTAINER_OF(node, struct watcher, node);
-
-        if (watcher->is_thread)
-            continue;
-        all.in_seen_set |= *watcher->wait_seen;
-        all.in_unseen_set |= !*watcher->wait_seen;
-        all.input_wanted |= watcher->wants_input;
-    }
-    return all;
+    if (may_sleep)
+        conn->evidence[is_write].vouched_calls = CALLS_PER_WAIT;
+    else
+        hidden_note_try(conn, true, is_write);
 }
 
-static uint64_t bytes_received(const struct conn *conn)
+void hidden_note_wait(struct conn *conn, unsigned interest, bool may_sleep)
 {
-    uint64_t bytes = 0;
-
-    for (int path = 0; path < PATH_COUNT; path++)
-        bytes += conn->record->received[path];
-    return bytes;
-}
-
-void hidden_note_wait(struct conn *conn)
-{
-    if (conn->evidence.waits_seen)
+    if (conn->phase == PHASE_ENGAGED && conn->rx.state != RX_TCP && conn->tx.state != TX_TCP)
         return;
-    conn->evidence.waits_seen = true;
+    if (interest & POLL_READABLE)
+        note_wait(conn, may_sleep, false);
+    if (interest & POLL_WRITABLE)
+        note_wait(conn, may_sleep, true);
+    /* It is busy, and has only lacked this. */
+    if (conn->facts.reason == REASON_HIDDEN_IO)
+        meet_begin(conn);
     conn_advance(conn);
 }
 
-/* Whoever has asked for a link at once has vouched for the program. */
-bool hidden_waits_are_seen(struct conn *conn)
+static bool blocks(struct conn *conn, bool is_write)
 {
-    struct evidence *evidence = &conn->evidence;
+    return conn->evidence[is_write].may_block && mode_is_blocking(conn);
+}
 
-    if (!evidence->waits_seen)
-        evidence->waits_seen = conn->eager || memberships_of(conn).in_seen_set ||
-                               (evidence->read_may_block && mode_is_blocking(conn));
-    return evidence->waits_seen;
+bool hidden_reads_block(struct conn *conn)
+{
+    return blocks(conn, false);
+}
+
+/* Whoever has asked for a link at once has vouched for the program. */
+static bool waits_are_seen(struct conn *conn, bool is_write)
+{
+    const struct memberships sets = conn_memberships(conn);
+
+    return conn_is_forced(conn) || (conn->eager && !sets.in_unseen_set) || sets.in_seen_set ||
+           conn->evidence[is_write].vouched_calls > 0 || blocks(conn, is_write);
+}
+
+bool hidden_reads_are_seen(struct conn *conn)
+{
+    return waits_are_seen(conn, false);
+}
+
+/* Most writers never have to wait, and would do so as they do for input. */
+bool hidden_writes_are_seen(struct conn *conn)
+{
+    return (conn->eager || conn->record->sent[PATH_TCP] > 0) &&
+           (conn->rx.tcp_end != NOWHERE || waits_are_seen(conn, true) ||
+            waits_are_seen(conn, false));
 }
 
 bool hidden_allows_meeting(struct conn *conn)
 {
-    return hidden_waits_are_seen(conn) ||
-           (bytes_received(conn) == 0 && !memberships_of(conn).in_unseen_set);
-}
-
-bool hidden_writes_are_seen(const struct conn *conn)
-{
-    return conn->eager || conn->record->sent[PATH_TCP] > 0;
+    return waits_are_seen(conn, false) ||
+           (conn->record->received[PATH_TCP] == 0 && waits_are_seen(conn, true));
 }
 
 bool hidden_io_is_proven(const struct conn *conn, uint64_t kernel_count, bool is_write)
@@ -82,47 +79,4 @@ void hidden_give_up(struct conn *conn)
     conn_begin_hand_back(conn, REASON_HIDDEN_IO);
     notes_post(conn, NOTE_HAND_BACK, REASON_HIDDEN_IO, 0, 0);
     service_wake(&conn->task);
-}
-
-static size_t unread_on_link(const struct conn *conn)
-{
-    const struct link *link = conn->link;
-
-    return conn->rx.state == RX_LINK ? link->arrived - link->consumed + link->advertised : 0;
-}
-
-/* An engaged socket is out of the kernel's epoll sets, which then miss even its TCP bytes. */
-static bool kernel_would_wake_more(struct conn *conn)
-{
-    const struct memberships sets = memberships_of(conn);
-
-    return unread_on_link(conn) > 0 || sets.in_unseen_set ||
-           (sets.input_wanted && rx_available(conn) > 0);
-}
-
-static void give_to_kernel(struct conn *conn)
-{
-    if (conn->link) {
-        const bool holds_writer_up = unread_on_link(conn) >= conn->link->receive_window / 2;
-
-        conn_hand_back(conn, holds_writer_up ? REASON_STALL : REASON_HIDDEN_IO);
-    } else if (conn->rx.fin_seen && tx_is_flushed(&conn->tx)) {
-        conn_tell(conn, CHANGE_UNHEARD, -1);
-    }
-}
-
-void hidden_check(struct conn *conn, uint64_t now)
-{
-    if (conn->closed || !kernel_would_wake_more(conn)) {
-        conn->unread_until = 0;
-        return;
-    }
-    if (conn->unread_until == 0 || conn->unread_from != bytes_received(conn)) {
-        conn->unread_until = now + settings.stall_timeout_ms * MILLISECOND;
-        conn->unread_from = bytes_received(conn);
-    }
-    if (now < conn->unread_until)
-        service_wake_at(&conn->task, conn->unread_until);
-    else
-        give_to_kernel(conn);
 }

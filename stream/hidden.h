@@ -1,7 +1,6 @@
 /*
- * Programs wait, register and read past libc: by io_uring, or by inline system calls. Such a call
- * sees none of a link's bytes. So a direction shifts only on evidence that its waits are seen, and
- * bytes that no call comes for go back to TCP.
+ * Programs wait, register, read and write past libc: by io_uring, or by inline system calls. Such a
+ * call knows nothing of a link. So a direction shifts only on evidence that its calls are seen.
  */
 #pragma once
 
@@ -9,33 +8,42 @@
 
 #include <sys/socket.h>
 
-/* A program that waits elsewhere finds the socket empty once or twice, and then waits. */
-#define EMPTY_READS_OF_A_POLLER 4
+/* A program that waits elsewhere tries in vain once or twice, and then waits. */
+#define VAIN_TRIES_OF_A_POLLER 4
 
-static inline void hidden_note_read_flags(struct conn *conn, int flags)
+/* A library may make a handshake with poll(), and then pass the socket to another kind of loop. */
+#define CALLS_PER_WAIT 4
+
+static inline void hidden_note_flags(struct conn *conn, int flags, bool is_write)
 {
-    conn->evidence.read_may_block |= !(flags & MSG_DONTWAIT);
+    conn->evidence[is_write].may_block |= !(flags & MSG_DONTWAIT);
 }
 
-static inline void hidden_note_read_result(struct conn *conn, bool found_nothing)
+static inline void hidden_note_try(struct conn *conn, bool in_vain, bool is_write)
 {
-    struct evidence *evidence = &conn->evidence;
+    struct evidence *evidence = &conn->evidence[is_write];
 
-    evidence->empty_reads = found_nothing ? evidence->empty_reads + 1 : 0;
-    evidence->waits_seen |= evidence->empty_reads >= EMPTY_READS_OF_A_POLLER;
+    evidence->vain_tries = in_vain ? evidence->vain_tries + 1 : 0;
+    if (evidence->vain_tries >= VAIN_TRIES_OF_A_POLLER)
+        evidence->vouched_calls = CALLS_PER_WAIT;
+    else if (!in_vain && evidence->vouched_calls > 0)
+        evidence->vouched_calls--;
 }
 
-/* A poll() or select() has asked for input. */
-void hidden_note_wait(struct conn *conn);
+/* A poll() or select() has asked about `interest`. One that may not sleep counts as a try. */
+void hidden_note_wait(struct conn *conn, unsigned interest, bool may_sleep);
 
-/* Whether the library sees the waits that precede its reads. */
-bool hidden_waits_are_seen(struct conn *conn);
+/* It leaves an epoll set whose waits are seen. */
+static inline void hidden_note_set_left(struct conn *conn)
+{
+    conn->evidence[0].vouched_calls = conn->evidence[1].vouched_calls = CALLS_PER_WAIT;
+}
 
-/* Also true for a socket that is only written to, and that no unseen wait can be watching. */
+bool hidden_reads_are_seen(struct conn *conn);
+bool hidden_writes_are_seen(struct conn *conn);
+
+/* A link would take the socket out of its epoll sets, even if only its writing shifts. */
 bool hidden_allows_meeting(struct conn *conn);
-
-/* A hidden write would reset a shifted direction, so that too waits for one that is seen. */
-bool hidden_writes_are_seen(const struct conn *conn);
 
 /* Whether the kernel's count of bytes read, or written, includes some that passed no call here. */
 bool hidden_io_is_proven(const struct conn *conn, uint64_t kernel_count, bool is_write);
@@ -43,5 +51,5 @@ bool hidden_io_is_proven(const struct conn *conn, uint64_t kernel_count, bool is
 /* Begins the hand-back for such a connection, from inside conn_advance(). */
 void hidden_give_up(struct conn *conn);
 
-/* The safety net, on the service thread, whenever something may have come for the program. */
-void hidden_check(struct conn *conn, uint64_t now);
+/* Whether a read of the program's is its own wait. */
+bool hidden_reads_block(struct conn *conn);

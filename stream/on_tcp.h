@@ -35,8 +35,7 @@ static HOT_INLINE bool on_tcp_begin(struct on_tcp *call, int fd, size_t length, 
     *call = (struct on_tcp){conn, conn->generation};
     if (LIKELY(is_simple))
         raw_call_begin(conn, is_write);
-    if (!is_write)
-        hidden_note_read_flags(conn, flags);
+    hidden_note_flags(conn, flags, is_write);
     conn_unlock(conn);
     signals_resume();
     return is_simple;
@@ -57,8 +56,7 @@ static HOT_INLINE ssize_t on_tcp_end(const struct on_tcp *call, ssize_t result, 
 
     if (LIKELY(is_simple)) {
         raw_call_end(conn, call->generation, is_write);
-        if (!is_write)
-            hidden_note_read_result(conn, result < 0);
+        hidden_note_try(conn, result < 0, is_write);
         (is_write ? conn->record->sent : conn->record->received)[PATH_TCP] += bytes;
         conn->effort += effort;
     }

@@ -106,6 +106,7 @@ unsigned conn_events(struct conn *conn, unsigned interest)
     unsigned events;
 
     conn_refresh(conn, wants_of(interest));
+    conn->neglect.was_awaited |= (interest & POLL_READABLE) != 0;
     if (conn->steady && rx_reads_link(&conn->rx) && tx_writes_link(tx) && !conn->rx.shut)
         events = (link_is_readable(conn->link) ? POLL_READABLE : 0) |
                  (conn->link->writable ? POLL_WRITABLE : 0);

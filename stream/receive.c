@@ -126,7 +126,7 @@ static ssize_t try_read(struct conn *conn, struct io *io)
 
     const ssize_t count = take_some(conn, &io->bytes, take_of(io->flags));
 
-    hidden_note_read_result(conn, count == -EAGAIN);
+    hidden_note_try(conn, count == -EAGAIN, false);
     if (count > 0)
         meet_count(conn, (size_t)count);
     /* The read may have reached the end of the link's bytes, or of the leftover. */
@@ -206,7 +206,7 @@ static bool is_served(struct conn *conn, const struct io *io)
 {
     if (UNLIKELY(io->flags & KERNEL_ONLY_FLAGS))
         return false;
-    hidden_note_read_flags(conn, io->flags);
+    hidden_note_flags(conn, io->flags, false);
     if (UNLIKELY(io->faults))
         return conn->phase == PHASE_ENGAGED;
     if (LIKELY(conn->phase == PHASE_ENGAGED) || conn->error)

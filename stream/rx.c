@@ -64,7 +64,7 @@ void rx_advance(struct conn *conn)
     /* Stopping at the end lets the writer go on to the kernel's own shutdown. */
     if (rx->stop_wanted || (rx->ended && conn->link->consumed == conn->link->arrived))
         stop(conn, false);
-    else if (rx->state == RX_TCP && hidden_waits_are_seen(conn) && conn->raw_readers == 0)
+    else if (rx->state == RX_TCP && hidden_reads_are_seen(conn) && conn->raw_readers == 0)
         offer(conn);
     else if (rx->state == RX_OFFERED && rx->asked_until)
         proof_admit(conn);

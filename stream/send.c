@@ -7,6 +7,7 @@
 #include "stream/close.h"
 #include "stream/engine.h"
 #include "stream/file_source.h"
+#include "stream/hidden.h"
 #include "stream/process.h"
 #include "stream/readiness.h"
 #include "stream/stall.h"
@@ -67,6 +68,7 @@ static ssize_t try_write(struct wait *wait, struct io *io)
 
     const ssize_t count = tx_give(conn, &io->bytes, io->flags & MSG_MORE);
 
+    hidden_note_try(conn, count == -EAGAIN, true);
     if (count > 0)
         meet_count(conn, (size_t)count);
     /* This may have been the write that the shift was waiting to see. */
@@ -163,6 +165,7 @@ static ssize_t serve(struct conn *conn, struct io *io)
 
 static bool is_served(struct conn *conn, const struct io *io)
 {
+    hidden_note_flags(conn, io->flags, true);
     if (conn->error)
         return true;
     if (LIKELY(conn->phase == PHASE_ENGAGED))

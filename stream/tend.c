@@ -5,9 +5,9 @@
 #include "stream/activity.h"
 #include "stream/close.h"
 #include "stream/engine.h"
-#include "stream/hidden.h"
 #include "stream/kernel.h"
 #include "stream/meet.h"
+#include "stream/neglect.h"
 #include "stream/rx.h"
 #include "stream/share.h"
 #include "stream/sleep.h"
@@ -35,7 +35,7 @@ static void tend_kernel(struct task *task)
 
         rx_inspect(conn);
         conn_advance(conn);
-        hidden_check(conn, clock_now());
+        neglect_check(conn, clock_now());
         conn->edges += is_news;
         conn_wake(conn);
         if (conn->closed || !conn->link)
@@ -59,8 +59,9 @@ void tend_clear(struct conn *conn)
     conn->tx = (struct tx){.precounted = conn->tx.precounted};
     conn->proof = (struct proof){0};
     conn->steady = conn->link_dead = conn->handing_back = conn->may_meet_again = false;
-    conn->lease_until = conn->stall_since = conn->unread_until = conn->service_wants = 0;
+    conn->lease_until = conn->stall_since = conn->service_wants = 0;
     conn->activity.sent = conn->activity.arrived = conn->activity.busy_since = 0;
+    conn->neglect = (struct neglect){0};
     conn->short_way_limit = 0;
 }
 
@@ -231,7 +232,7 @@ static void tend_engaged(struct conn *conn)
         conn_hand_back(conn, wanted);
     if (conn_has_live_link(conn))
         tend_link(conn);
-    hidden_check(conn, clock_now());
+    neglect_check(conn, clock_now());
     conn_advance(conn);
     if (conn->link && conn_link_is_spent(conn))
         release_link(conn);

@@ -112,7 +112,7 @@ static int control(struct conn *conn, struct epoll_set *set, int operation, int 
 static void nest(struct epoll_set *outer, struct epoll_set *inner)
 {
     if (!outer || outer->wait_seen)
-        epoll_set_note_wait(inner);
+        epoll_set_note_wait(inner, true);
     lock_take(&inner->lock);
     inner->watched = true;
     epoll_set_update_bell(inner);

@@ -3,6 +3,7 @@
 #include "base/pool.h"
 #include "base/sys.h"
 #include "stream/engine.h"
+#include "stream/hidden.h"
 #include "stream/readiness.h"
 #include "stream/table.h"
 #include "wait/one_shot.h"
@@ -125,7 +126,8 @@ void epoll_item_free(struct epoll_item *item)
 
     release_holds(item);
     /* Some loops keep a socket in the set only while they wait for it. */
-    item->conn->evidence.waits_seen |= set->wait_seen;
+    if (set->wait_seen)
+        hidden_note_set_left(item->conn);
     lock_take(&set->lock);
     list_remove(&item->conn->watchers, &item->watcher.node);
     list_remove(&set->members, &item->member);

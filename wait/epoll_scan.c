@@ -259,7 +259,7 @@ static void settle(struct epoll_set *set, int depth, bool with_own_items)
         settle(set->nested[i], depth + 1, true);
     if (!with_own_items)
         return;
-    epoll_set_note_wait(set);
+    epoll_set_note_wait(set, true);
     set->watched = true;
     if (set->inherited)
         epoll_adopt_inherited(set);

@@ -36,7 +36,9 @@ struct epoll_set {
     int bell; /* in `inner`; rung while an item is hot and somebody may be asleep */
     _Atomic bool rung;
     _Atomic bool watched;   /* by poll() or by another set, which cannot look at hot items */
-    _Atomic bool wait_seen; /* until then the tag is mute: a hidden waiter would choke on it */
+    _Atomic bool look_seen; /* until then the tag is mute: a hidden waiter would choke on it */
+    _Atomic bool wait_seen; /* one that may sleep, or a run of looks that found nothing */
+    _Atomic unsigned vain_looks;
     _Atomic bool inherited; /* from the parent, and not used since */
     _Atomic bool links_first;
     unsigned scans;
@@ -83,8 +85,8 @@ void epoll_forget(int fd);
 /* Forgets every set from `first` to `last`. */
 void epoll_forget_range(unsigned first, unsigned last);
 
-/* A thread is about to wait on it, directly or not. With no lock held. */
-void epoll_set_note_wait(struct epoll_set *set);
+/* A thread is about to ask it for events, directly or not. With no lock held. */
+void epoll_set_note_wait(struct epoll_set *set, bool may_sleep);
 
 /* With the set locked. */
 bool epoll_set_add_managed(struct epoll_set *set);

@@ -134,23 +134,33 @@ static int wait_in_kernel(struct epoll_set *set, const struct epoll_call *call)
     return kept > 0 ? kept : -ERESTART;
 }
 
-int epoll_run(const struct epoll_call *call)
+static int run_on(struct epoll_set *set, const struct epoll_call *call)
 {
-    struct epoll_set *set = epoll_set_of(call->fd);
-    int result = -ERESTART;
+    const int result = set->managed == 0 ? wait_in_kernel(set, call) : -ERESTART;
 
-    if (!set || call->capacity <= 0 || call->capacity > MOST_EVENTS || pointer_is_stray(call->mask))
-        return call->in_kernel(call);
-    epoll_set_note_wait(set);
-    if (set->managed == 0)
-        result = wait_in_kernel(set, call);
     if (result != -ERESTART)
         return result;
     pthread_testcancel();
 
     const int saved_errno = stream_enter();
+    const int count =
+        pointer_is_null(call->events) ? wait_for_fault(set, *call) : wait_for_events(set, call);
 
-    return outcome_leave(pointer_is_null(call->events) ? wait_for_fault(set, *call)
-                                                       : wait_for_events(set, call),
-                         call->mask, saved_errno);
+    return outcome_leave(count, call->mask, saved_errno);
+}
+
+int epoll_run(const struct epoll_call *call)
+{
+    struct epoll_set *set = epoll_set_of(call->fd);
+
+    if (!set || call->capacity <= 0 || call->capacity > MOST_EVENTS || pointer_is_stray(call->mask))
+        return call->in_kernel(call);
+    /* A loop may sleep past libc on the set's descriptor, and only collect its events here. */
+    epoll_set_note_wait(set, call->deadline != 0);
+
+    const int count = run_on(set, call);
+
+    if (UNLIKELY(!set->wait_seen))
+        set->vain_looks = count == 0 ? set->vain_looks + 1 : 0;
+    return count;
 }

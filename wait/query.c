@@ -68,8 +68,7 @@ static void attach(struct run *run, struct slot *slot, const struct pollfd *entr
         conn->calls++;
         conn->raw_readers += slot->is_raw;
         run->followed += !slot->is_raw;
-        if (entry->events & POLL_READABLE)
-            hidden_note_wait(conn);
+        hidden_note_wait(conn, (unsigned short)entry->events, run->query->deadline != 0);
     }
     conn_unlock(conn);
 }

@@ -32,7 +32,7 @@ static void wait_in_libc(struct end *end, int set)
 static void spin(struct end *end, int unused)
 {
     (void)unused;
-    AWAIT(recv_once(end, 1, MSG_PEEK | MSG_DONTWAIT) == 1);
+    AWAIT(queued(end, FIONREAD) == 1);
 }
 
 static int set_past_libc(const struct end *end, uint32_t events)
@@ -79,6 +79,43 @@ CASE(epoll_ctl_keeps_it_on_tcp, 0)
     const struct pair p = cold_pair();
 
     expect_no_shift(p, wait_in_libc, set_past_libc(p.far, EPOLLIN));
+}
+
+CASE(an_early_poll_vouches_for_no_later_one, 0)
+{
+    const struct pair p = cold_pair();
+
+    put(p.near, 1);
+    await_event(p.far, POLLIN);
+    EQUAL(recv_once(p.far, 1, MSG_DONTWAIT), 1);
+    expect_no_shift(p, poll_past_libc, -1);
+}
+
+static void sleep_past_libc_and_collect(struct end *end, int set)
+{
+    struct pollfd entry = {set, POLLIN, 0};
+
+    EQUAL(HIDDEN(poll)(&entry, 1, patience_ms()), 1);
+    EQUAL(events_within(set, end->fd, 0), EPOLLIN);
+}
+
+CASE(a_poll_of_the_set_keeps_it_on_tcp, 0)
+{
+    const struct pair p = cold_pair();
+
+    expect_no_shift(p, sleep_past_libc_and_collect, set_with(p.far->fd, EPOLLIN));
+}
+
+CASE(a_writer_with_no_seen_wait_stays_on_tcp, 0)
+{
+    const struct pair p = cold_pair();
+
+    for (int i = 0; i < ROUNDS; i++) {
+        EQUAL(send_once(p.near, FEW, MSG_DONTWAIT), FEW);
+        get(p.far, FEW);
+        nap_ms(1);
+    }
+    expect_tcp(p.near, REASON_HIDDEN_IO);
 }
 
 static void read_past_libc(struct end *end, size_t size)
@@ -149,19 +186,24 @@ CASE(a_seen_set_is_evidence, 0)
     warm_up(p);
 }
 
+static void poll_for_request(struct pair p)
+{
+    for (int i = 0; i < 10; i++)
+        FAILS(recv_once(p.far, 1, MSG_DONTWAIT), EAGAIN);
+    serve_request(p, spin, -1);
+}
+
 CASE(polling_is_evidence, 0)
 {
     const struct pair p = cold_pair();
 
-    for (int i = 0; i < 10; i++)
-        FAILS(recv_once(p.far, 1, MSG_DONTWAIT), EAGAIN);
-    AWAIT((serve_request(p, spin, -1), has_shifted(p.far) && has_shifted(p.near)));
+    AWAIT((poll_for_request(p), has_shifted(p.far) && has_shifted(p.near)));
     warm_up(p);
 }
 
 static void write_one_way(struct pair p)
 {
-    EQUAL(send_once(p.near, FEW, MSG_DONTWAIT), FEW);
+    put(p.near, FEW);
     get(p.far, FEW);
 }
 
@@ -181,8 +223,7 @@ CASE(a_direction_that_no_seen_call_has_written_stays_on_tcp, 0)
     const struct pair p = cold_pair();
 
     AWAIT((write_one_way(p), record_of(p.near).sending_on == options.carrier));
-    FAILS(recv_once(p.near, 1, MSG_DONTWAIT), EAGAIN);
-    CHECK(!(events_now(p.near) & POLLIN));
+    EQUAL(poll(&(struct pollfd){p.near->fd, POLLIN, 0}, 1, 1), 0);
     for (int i = 0; i < ROUNDS; i++)
         write_one_way(p);
     write_past_libc(p.far);
@@ -205,6 +246,31 @@ CASE_WITH(net_catches_a_poll, 0, SHORT_NET)
     const struct pair p = warm_pair();
 
     serve_request(p, poll_past_libc, -1);
+    expect_net(p);
+}
+
+/* Returns whether the wait was woken, and has not just run out. */
+static bool serve_by_the_tick(struct pair p)
+{
+    struct pollfd entry = {p.far->fd, POLLIN, 0};
+
+    put(p.near, 1);
+
+    const bool was_woken = HIDDEN(poll)(&entry, 1, 300) == 1;
+
+    spin(p.far, -1);
+    EQUAL(recv_once(p.far, 1, MSG_DONTWAIT), 1);
+    put(p.far, 1);
+    get(p.near, 1);
+    return was_woken;
+}
+
+CASE_WITH(net_catches_a_poll_that_times_out, SLOW, SHORT_NET)
+{
+    const struct pair p = warm_pair();
+
+    set_blocking(p.far, false);
+    AWAIT(serve_by_the_tick(p));
     expect_net(p);
 }
 
@@ -259,7 +325,7 @@ CASE_WITH(net_catches_a_wait_for_a_closed_writers_bytes, SLOW, SHORT_NET)
     const int set = set_with(p.far->fd, EPOLLIN);
     struct epoll_event event;
 
-    EQUAL(events_within(set, p.far->fd, 0), 0);
+    CHECK(is_quiet(set));
     put(p.near, FEW);
     settle(p.far);
     close_end(p.near);

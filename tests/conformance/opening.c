@@ -27,6 +27,14 @@ static union endpoint as_ipv6(const union endpoint *address)
     return mapped;
 }
 
+/* A socket that never blocks shifts only once it has been waited for. */
+static void pass_after_a_wait(struct end *to)
+{
+    put(other_end(to), FEW);
+    await_event(to, POLLIN);
+    get_unread(to);
+}
+
 CASE(nonblocking_connect_and_accept4, 0)
 {
     const struct pair p = new_pair();
@@ -38,10 +46,8 @@ CASE(nonblocking_connect_and_accept4, 0)
     await_event(p.near, POLLOUT);
     EQUAL(get_option(p.near->fd, SOL_SOCKET, SO_ERROR), 0);
     p.far->fd = MUST(accept4(listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC));
-    deliver(p.near, 1);
-    deliver(p.far, 1);
-    await_event(p.near, POLLIN);
-    await_event(p.far, POLLIN);
+    AWAIT((pass_after_a_wait(p.near), pass_after_a_wait(p.far),
+           has_shifted(p.near) && has_shifted(p.far)));
     warm_up(p);
     FAILS(read_once(p.near, 1), EAGAIN);
     FAILS(read_once(p.far, 1), EAGAIN);
