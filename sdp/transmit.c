@@ -325,7 +325,7 @@ size_t session_send_any(struct session *session, struct cursor *from)
             add_held(session);
         }
         session->timers.merged = true;
-        if (session->outbox.held > 0 && !session->timers.merging)
+        if (session->outbox.held > 0 && !session->timers.merging && !link->no_delay)
             session_start_merging(session);
     }
     if (in_burst && session->pair.batched > 0)

@@ -149,11 +149,13 @@ static void release_link(struct conn *conn)
 /* Whether the program's threads can be left to hear the link for now. */
 static bool renew_lease(struct conn *conn, uint64_t now)
 {
-    if (conn->steady && now >= conn->lease_until && conn->attended) {
+    const bool may_stay_away = conn->steady && !conn->link->urgent;
+
+    if (may_stay_away && now >= conn->lease_until && conn->attended) {
         conn->attended = false;
         conn->lease_until = now + (conn->lease_until ? RENEWED_LEASE : FIRST_LEASE);
     }
-    if (!conn->steady || now >= conn->lease_until)
+    if (!may_stay_away || now >= conn->lease_until)
         conn->lease_until = 0;
     else
         service_wake_at(&conn->task, conn->lease_until);
