@@ -6,6 +6,7 @@
 #include "stream/escape.h"
 #include "stream/hidden.h"
 #include "stream/kernel.h"
+#include "stream/meet.h"
 #include "stream/mode.h"
 #include "stream/options.h"
 #include "stream/process.h"
@@ -179,8 +180,10 @@ static void follow_option(struct conn *conn, int fd, int level, int name, const 
 OFTEN int stream_setsockopt(int fd, int level, int name, const void *value, socklen_t length)
 {
     const bool harmless = option_is_always_harmless(level, name);
+    const bool reroutes = option_reroutes(level, name);
 
-    if (harmless && level == SOL_SOCKET && !is_mode(level, name) && !is_linger(level, name))
+    if (harmless && level == SOL_SOCKET && !reroutes && !is_mode(level, name) &&
+        !is_linger(level, name))
         return REAL(setsockopt)(fd, level, name, value, length);
     if (!harmless && option_would_spoil_replay(fd, level, name))
         stream_escape(fd);
@@ -193,13 +196,14 @@ OFTEN int stream_setsockopt(int fd, int level, int name, const void *value, sock
 
     const int result = REAL(setsockopt)(fd, level, name, value, length);
     const bool escapes = conn && result == 0 && !harmless && option_has_effect(fd, level, name);
+    const bool leaves_route = conn && result == 0 && reroutes && meet_relies_on_route(conn);
 
     if (conn && result == 0)
         follow_option(conn, fd, level, name, value);
     if (escapes)
         conn->unfit_accepted = REASON_ESCAPE;
     end(&control, result);
-    if (escapes)
+    if (escapes || leaves_route)
         stream_escape(fd);
     return result;
 }

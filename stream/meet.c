@@ -183,6 +183,15 @@ static enum reason check_route(struct meeting_request *request, enum use use)
     return REASON_NONE;
 }
 
+bool meet_relies_on_route(const struct conn *conn)
+{
+    if (conn_is_forced(conn))
+        return false;
+    if (conn->link)
+        return !conn->link->local;
+    return conn->phase == PHASE_MEETING && conn->meeting != &shm_meeting;
+}
+
 /* A forced rule names its carrier, whatever the carriers setting says. */
 static enum reason ask_carrier(enum use use, struct meeting_request *request,
                                const struct meeting_ops **chosen)

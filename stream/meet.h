@@ -28,6 +28,9 @@ void meet_never(struct conn *conn, enum reason reason);
 /* A meeting, or the link that it brought, came to nothing. It may try again when next busy. */
 void meet_failed(struct conn *conn, enum reason reason, bool may_retry);
 
+/* Whether it is on RDMA, or may be about to be, because its route was found to be clear. */
+bool meet_relies_on_route(const struct conn *conn);
+
 /* The service thread's part. It unlocks the connection while a carrier works. */
 void meet_tend(struct conn *conn);
 

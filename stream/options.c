@@ -27,12 +27,13 @@ static const int tcp_options[] = {
 
 static const int ip_options[] = {
     IP_TOS, IP_TTL, IP_FREEBIND, IP_TRANSPARENT, IP_BIND_ADDRESS_NO_PORT, IP_MTU_DISCOVER,
-    IP_RECVERR, IP_MULTICAST_ALL, IP_PKTINFO,
+    IP_RECVERR, IP_MULTICAST_ALL, IP_PKTINFO, IP_XFRM_POLICY, IP_IPSEC_POLICY,
 };
 
 static const int ipv6_options[] = {
     IPV6_V6ONLY, IPV6_TCLASS, IPV6_UNICAST_HOPS, IPV6_FREEBIND, IPV6_TRANSPARENT,
     IPV6_MTU_DISCOVER, IPV6_RECVERR, IPV6_MULTICAST_HOPS, IPV6_MULTICAST_ALL,
+    IPV6_XFRM_POLICY, IPV6_IPSEC_POLICY,
 };
 /* These do nothing while they are 0. */
 static const int switches[] = {
@@ -66,6 +67,14 @@ OFTEN bool option_is_always_harmless(int level, int name)
         if (harmless[i].level == level)
             return is_among(name, harmless[i].names, harmless[i].count);
     return false;
+}
+
+OFTEN bool option_reroutes(int level, int name)
+{
+    if (level == SOL_SOCKET)
+        return name == SO_MARK || name == SO_BINDTODEVICE || name == SO_BINDTOIFINDEX;
+    return (level == IPPROTO_IP && (name == IP_XFRM_POLICY || name == IP_IPSEC_POLICY)) ||
+           (level == IPPROTO_IPV6 && (name == IPV6_XFRM_POLICY || name == IPV6_IPSEC_POLICY));
 }
 
 /* Until it has a key, kernel TLS passes every byte through. */

@@ -7,6 +7,9 @@
 /* False for any option that might change what reads, writes or polls do, and for unknown ones. */
 bool option_is_always_harmless(int level, int name);
 
+/* A harmless one that may put the socket's packets under IPsec, or into a tunnel. */
+bool option_reroutes(int level, int name);
+
 /* For one of the others, once it has been set. */
 bool option_has_effect(int fd, int level, int name);
 

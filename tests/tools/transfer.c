@@ -23,6 +23,9 @@
 #include <time.h>
 #include <unistd.h>
 
+/* After <netinet/in.h>, whose definitions it would repeat. */
+#include <linux/xfrm.h>
+
 #define LARGEST (4U << 20)
 #define PATIENCE_MS 60000
 
@@ -216,6 +219,24 @@ static void set_tos(const char *number)
     set_number(IPPROTO_IP, IP_TOS, number);
 }
 
+static void require_esp(const char *reqid)
+{
+    const struct {
+        struct xfrm_userpolicy_info policy;
+        struct xfrm_user_tmpl template;
+    } request = {
+        {.sel.family = AF_INET, .dir = XFRM_POLICY_OUT},
+        {.id.proto = IPPROTO_ESP,
+         .family = AF_INET,
+         .reqid = (uint32_t)parse_size(reqid),
+         .aalgos = ~0U,
+         .ealgos = ~0U,
+         .calgos = ~0U},
+    };
+
+    checked(setsockopt(connection, IPPROTO_IP, IP_XFRM_POLICY, &request, sizeof(request)), "esp");
+}
+
 static void bind_to_device(const char *name)
 {
     checked(setsockopt(connection, SOL_SOCKET, SO_BINDTODEVICE, name, strlen(name)), name);
@@ -358,6 +379,7 @@ static const struct {
     {"mark", set_mark},            /* =NUMBER, for SO_MARK */
     {"tos", set_tos},              /* =NUMBER, for IP_TOS */
     {"device", bind_to_device},    /* =NAME, for SO_BINDTODEVICE */
+    {"esp", require_esp},          /* =REQID: an IPsec policy of its own, for what it sends */
     {"warm", warm_up},             /* at both ends: ping-pong until both ways have shifted */
     {"settle", settle},            /* the same, or until both have a reason to stay on TCP */
     {"send", send_bytes},          /* =BYTES */
