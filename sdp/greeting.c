@@ -53,6 +53,7 @@ enum reason greeting_read(const struct cm_event *event, struct greeting *greetin
     case REASON_VERSION:
     case REASON_PROTOCOL:
     case REASON_ENCRYPTED:
+    case REASON_SANDBOX:
         return greeting->refusal;
     default:
         return REASON_NO_PEER;

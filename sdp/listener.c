@@ -164,7 +164,8 @@ static void take_call(struct listener *host, const struct cm_event *event)
 {
     struct greeting greeting;
     const enum reason reason = greeting_read(event, &greeting);
-    const bool legible = reason == REASON_NONE || reason == REASON_ENCRYPTED;
+    const bool legible =
+        reason == REASON_NONE || reason == REASON_ENCRYPTED || reason == REASON_SANDBOX;
     struct listener *const callee = legible ? find_callee(&greeting, event->request) : NULL;
     const enum reason refusal = callee && !reason ? callee->request->refusal : reason;
     union endpoint local;

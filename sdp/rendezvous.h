@@ -32,6 +32,10 @@ static inline uint64_t rendezvous_next_try(uint64_t began, uint64_t now)
 static inline enum reason rendezvous_outcome(const struct meeting_request *request,
                                              enum reason reason)
 {
+    /* That the route could not be checked is beside the point where there is no RDMA. */
+    if (request->refusal == REASON_SANDBOX &&
+        (reason == REASON_NO_DEVICE || reason == REASON_NO_LIBRARY))
+        return reason;
     return reason != REASON_NONE && request->refusal != REASON_NONE ? request->refusal : reason;
 }
 

@@ -163,7 +163,7 @@ static enum reason check_network(const struct conn *conn)
     return network_of(conn->fd) == meetings.network ? REASON_NONE : REASON_SANDBOX;
 }
 
-/* The connection is not locked. An end that is encrypted still meets, to tell the other so. */
+/* The connection is not locked. An end that may be encrypted still meets, to tell the other. */
 static enum reason check_route(struct meeting_request *request, enum use use)
 {
     struct conn *conn = CONTAINER_OF(request, struct conn, request);
@@ -177,7 +177,7 @@ static enum reason check_route(struct meeting_request *request, enum use use)
     const enum reason reason = use == USE_RDMA ? REASON_NONE : route_check(&flow);
 
     request->path_mtu = flow.mtu;
-    if (reason != REASON_ENCRYPTED)
+    if (reason != REASON_ENCRYPTED && reason != REASON_SANDBOX)
         return reason;
     request->refusal = reason;
     return REASON_NONE;
