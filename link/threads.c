@@ -66,15 +66,17 @@ void service_prepare(void)
 }
 
 /* The thread that asks may be pinned and real-time, and never let one like itself run. */
-static bool create_thread(struct errand *errand, bool is_apart)
+static bool create_thread(struct errand *errand, bool is_tailored)
 {
     pthread_attr_t attributes;
     pthread_t thread;
 
     pthread_attr_init(&attributes);
     pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
-    if (is_apart) {
+    if (is_tailored)
         pthread_attr_setstacksize(&attributes, stack_size);
+    /* A filter may kill for the two calls behind these, as systemd's does for @resources. */
+    if (is_tailored && sys_call(SYS_prctl, PR_GET_SECCOMP, 0L, 0L, 0L, 0L) <= 0) {
         pthread_attr_setaffinity_np(&attributes, sizeof first_cores, &first_cores);
         pthread_attr_setinheritsched(&attributes, PTHREAD_EXPLICIT_SCHED);
         pthread_attr_setschedpolicy(&attributes, SCHED_OTHER);

@@ -5,6 +5,7 @@
 #include "stream/escape.h"
 #include "stream/file_source.h"
 #include "stream/io.h"
+#include "stream/kernel.h"
 #include "stream/table.h"
 
 #include <limits.h>
@@ -41,10 +42,12 @@ static ssize_t send_pieces(int fd, int from, off_t *offset, size_t length)
 
         if (count < 0 && total == 0)
             return -1;
-        if (count < 0)
-            stream_keep_error(fd, errno);
-        else
-            total += (size_t)count;
+        const int error = errno;
+
+        /* An error of the file's is not the next call's business. */
+        if (count < 0 && kernel_is_dead(fd))
+            stream_keep_error(fd, error);
+        total += count < 0 ? 0 : (size_t)count;
     }
     errno = saved_errno;
     return (ssize_t)total;

@@ -9,7 +9,9 @@
 #include "wait/uring.h"
 
 #include <linux/seccomp.h>
+#include <string.h>
 #include <sys/syscall.h>
+#include <sys/time.h>
 
 union argument {
     long number;
@@ -76,6 +78,16 @@ static bool kernel_takes(struct sized_mask mask)
     return !mask.mask || mask.size == _NSIG / 8;
 }
 
+/* The kernel passes over a timeout that is read-only, which only a call that writes can tell. */
+static void write_back(void *timeout, struct timespec left)
+{
+    const int saved_errno = errno;
+
+    if (sys_call(SYS_clock_gettime, CLOCK_MONOTONIC, timeout) == 0)
+        memcpy(timeout, &left, sizeof left);
+    errno = saved_errno;
+}
+
 /* Unlike libc's wrappers, these two calls write back the time that is left. */
 static long wait_and_count_down(long number, const union argument *a)
 {
@@ -94,8 +106,8 @@ static long wait_and_count_down(long number, const union argument *a)
         polls ? ppoll(a[0].pointer, a[1].bits, timeout, mask.mask)
               : pselect(a[0].fd, a[1].pointer, a[2].pointer, a[3].pointer, timeout, mask.mask);
 
-    if (timeout)
-        *timeout = timeout_left(*timeout, began);
+    if (timeout && (timeout->tv_sec || timeout->tv_nsec))
+        write_back(timeout, timeout_left(*timeout, began));
     return result;
 }
 
@@ -107,10 +119,20 @@ static long select_with_carry(const union argument *a)
 
     if (pointer_is_stray(timeout))
         return in_kernel(SYS_select, a);
-    if (timeout && timeout->tv_usec >= 1000000 && (uint64_t)timeout->tv_sec <= INT32_MAX)
-        *timeout = (struct timeval){timeout->tv_sec + timeout->tv_usec / 1000000,
-                                    timeout->tv_usec % 1000000};
-    return select(a[0].fd, a[1].pointer, a[2].pointer, a[3].pointer, timeout);
+
+    struct timeval left = timeout ? *timeout : (struct timeval){0};
+    const bool runs = timerisset(&left);
+
+    if (left.tv_usec >= 1000000 && (uint64_t)left.tv_sec <= INT32_MAX)
+        left = (struct timeval){left.tv_sec + left.tv_usec / 1000000, left.tv_usec % 1000000};
+
+    const int result =
+        select(a[0].fd, a[1].pointer, a[2].pointer, a[3].pointer, timeout ? &left : NULL);
+
+    /* The two kinds of time have one layout. */
+    if (runs)
+        write_back(timeout, (struct timespec){left.tv_sec, left.tv_usec});
+    return result;
 }
 #endif
 
@@ -218,6 +240,15 @@ static long set_ring_up(const union argument *a)
     return fd;
 }
 
+static long register_with_ring(const union argument *a)
+{
+    const long result = in_kernel(SYS_io_uring_register, a);
+
+    if (result >= 0)
+        uring_note_registration(a[1].bits, a[2].pointer, a[3].bits);
+    return result;
+}
+
 static long enter_ring(const void *a)
 {
     return in_kernel(SYS_io_uring_enter, a);
@@ -231,6 +262,8 @@ static long dispatch(long number, const union argument *a)
         return in_kernel(number, a);
     case SYS_io_uring_setup:
         return set_ring_up(a);
+    case SYS_io_uring_register:
+        return register_with_ring(a);
     case SYS_io_uring_enter:
         return uring_enter(a[0].fd, a[1].bits, a[3].bits, enter_ring, a);
     case SYS_seccomp:

@@ -9,8 +9,9 @@
 
 /* The child wrecks the stack, so what both must find afterwards is kept here. */
 static __thread struct {
-    void *return_address; /* NULL unless this thread is in a vfork() that needs vfork_end() */
+    void *return_address;
     uint64_t mask;
+    struct signal_state signals; /* which a child that is killed leaves in any state */
 } call;
 
 struct plan {
@@ -41,6 +42,7 @@ __attribute__((used)) struct plan plan_vfork(void *return_address)
         return (struct plan){(real_function)fork, false};
     }
     call.return_address = return_address;
+    call.signals = signal_state;
     return (struct plan){real_find(REAL_vfork), true};
 }
 
@@ -49,8 +51,10 @@ __attribute__((used)) struct outcome finish_vfork(pid_t child)
     const struct outcome outcome = {child, call.return_address};
 
     vfork_is_child = child == 0 && self_is_borrowed();
-    if (child != 0)
+    if (child != 0) {
+        signal_state = call.signals;
         vfork_end();
+    }
     sys_call(SYS_rt_sigprocmask, SIG_SETMASK, &call.mask, NULL, sizeof call.mask);
     return outcome;
 }

@@ -12,6 +12,24 @@
 #define LONGEST_INTERVAL (320 * MILLISECOND)
 #define SAMPLES_PER_SPELL 8
 
+/* Falling idle and waking cost the service two turns, so a link with shorter pauses is sampled. */
+#define SHORTEST_PAUSE SECOND
+
+static uint64_t last_moved(const struct activity *activity)
+{
+    return clock_later(activity->sent_at, activity->arrived_at);
+}
+
+/* The slowest samples of all links fall together, and share one wake-up. */
+static uint64_t next_sample(const struct activity *activity, uint64_t now)
+{
+    const uint64_t share = (last_moved(activity) - activity->busy_since) / SAMPLES_PER_SPELL;
+
+    if (activity->is_sparse || share >= LONGEST_INTERVAL)
+        return (now / LONGEST_INTERVAL + 1) * LONGEST_INTERVAL;
+    return last_moved(activity) + clock_later(SHORTEST_INTERVAL, share);
+}
+
 #define LOOKS_PER_CLOCK 256
 #define INSPECTION_INTERVAL (10 * MILLISECOND)
 
@@ -24,6 +42,7 @@ void activity_sample(struct conn *conn)
         return;
 
     const uint64_t now = clock_now();
+    const uint64_t pause = now - last_moved(activity);
 
     if (link->sent != activity->sent)
         activity->sent_at = now;
@@ -34,8 +53,9 @@ void activity_sample(struct conn *conn)
     if (!activity_is_idle(conn))
         return;
     activity->busy_since = now;
+    activity->is_sparse = pause < SHORTEST_PAUSE;
     conn->short_way_limit = min_size(link->lend_threshold, MOST_BYTES);
-    service_wake_at(&conn->task, now + SHORTEST_INTERVAL);
+    service_wake_at(&conn->task, next_sample(activity, now));
 }
 
 void activity_check(struct conn *conn, uint64_t now)
@@ -46,13 +66,8 @@ void activity_check(struct conn *conn, uint64_t now)
     activity_sample(conn);
     if (activity_is_idle(conn))
         return;
-
-    const uint64_t last = clock_later(activity->sent_at, activity->arrived_at);
-    const uint64_t share = (last - activity->busy_since) / SAMPLES_PER_SPELL;
-
-    if (now < last + SHORTEST_INTERVAL) {
-        service_wake_at(&conn->task, last + clock_later(SHORTEST_INTERVAL,
-                                                        clock_earlier(share, LONGEST_INTERVAL)));
+    if (now < last_moved(activity) + (activity->is_sparse ? SHORTEST_PAUSE : SHORTEST_INTERVAL)) {
+        service_wake_at(&conn->task, next_sample(activity, now));
         return;
     }
     activity->busy_since = 0;
@@ -68,9 +83,8 @@ void activity_note_empty_look(struct conn *conn)
     activity_sample(conn);
 
     const uint64_t now = clock_now();
-    const uint64_t last = clock_later(activity->sent_at, activity->arrived_at);
 
-    if (now < clock_later(last, activity->inspected_at) + INSPECTION_INTERVAL)
+    if (now < clock_later(last_moved(activity), activity->inspected_at) + INSPECTION_INTERVAL)
         return;
     activity->inspected_at = now;
     if (sys_events_now(conn_doorbell(conn), POLLIN))

@@ -96,8 +96,9 @@ struct memberships conn_memberships(const struct conn *conn)
 
         if (watcher->is_thread)
             continue;
-        all.in_seen_set |= *watcher->wait_seen;
-        all.in_unseen_set |= !*watcher->wait_seen;
+        all.in_seen_set |= watcher->seen->wait;
+        all.in_unseen_set |= !watcher->seen->wait;
+        all.in_mute_set |= !watcher->seen->look;
         all.input_wanted |= watcher->wants_input;
     }
     return all;

@@ -32,18 +32,24 @@ enum change {
     CHANGE_CLOSED,            /* the watcher must leave the list */
 };
 
+/* What the library has seen of the waits on an epoll set. */
+struct sightings {
+    _Atomic bool look; /* any call for its events */
+    _Atomic bool wait; /* one that may sleep, or a run of looks that found nothing */
+};
+
 /* A sleeping thread, or a place in an epoll set. `notice` runs under the connection's lock. */
 struct watcher {
     struct list_node node;
     void (*notice)(struct watcher *watcher, enum change change, int fd);
     bool is_thread;
-    bool wants_input;              /* these two are an epoll set's */
-    const _Atomic bool *wait_seen; /* whether the library has ever seen a wait on it */
+    bool wants_input; /* these two are an epoll set's */
+    const struct sightings *seen;
 };
 
 /* See hidden.h. */
 struct evidence {
-    bool may_block;         /* a call has come without MSG_DONTWAIT */
+    bool may_block;         /* the last call came without MSG_DONTWAIT */
     unsigned vain_tries;    /* in a row */
     unsigned vouched_calls; /* how many more the last wait that was seen speaks for */
 };
@@ -52,8 +58,9 @@ struct evidence {
 struct neglect {
     uint64_t received; /* bytes, at the last check */
     uint64_t since;    /* when something was found waiting, or 0 */
+    uint64_t until;    /* when it was last found */
     uint64_t earlier;  /* how long bytes have waited in the spells before */
-    size_t overdue;    /* bytes that are still there although the link has fallen idle */
+    size_t overdue;    /* bytes that are still there after a while */
     bool was_awaited;  /* a wait has looked for input since the last read */
 };
 
@@ -64,6 +71,7 @@ struct activity {
     uint64_t sent_at;
     uint64_t arrived_at;
     uint64_t busy_since;
+    bool is_sparse;        /* it pauses too briefly for idling to pay */
     uint64_t inspected_at; /* by a thread that polls */
     unsigned empty_looks;
 };
@@ -200,6 +208,7 @@ void conn_pool_after_fork(void);
 struct memberships {
     bool in_seen_set;
     bool in_unseen_set;
+    bool in_mute_set; /* nobody has been seen even to look at it */
     bool input_wanted;
 };
 

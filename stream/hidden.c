@@ -6,6 +6,10 @@
 #include "stream/notes.h"
 #include "stream/readiness.h"
 
+/* TCP's bytes cost more beside a link, so one direction shifts alone only if it dwarfs the other.
+ */
+#define MOSTLY 16
+
 static void note_wait(struct conn *conn, bool may_sleep, bool is_write)
 {
     if (may_sleep)
@@ -62,8 +66,11 @@ bool hidden_writes_are_seen(struct conn *conn)
 
 bool hidden_allows_meeting(struct conn *conn)
 {
+    const struct record *record = conn->record;
+
     return waits_are_seen(conn, false) ||
-           (conn->record->received[PATH_TCP] == 0 && waits_are_seen(conn, true));
+           (record->sent[PATH_TCP] / MOSTLY >= record->received[PATH_TCP] &&
+            !conn_memberships(conn).in_unseen_set && waits_are_seen(conn, true));
 }
 
 bool hidden_io_is_proven(const struct conn *conn, uint64_t kernel_count, bool is_write)

@@ -16,7 +16,7 @@
 
 static inline void hidden_note_flags(struct conn *conn, int flags, bool is_write)
 {
-    conn->evidence[is_write].may_block |= !(flags & MSG_DONTWAIT);
+    conn->evidence[is_write].may_block = !(flags & MSG_DONTWAIT);
 }
 
 static inline void hidden_note_try(struct conn *conn, bool in_vain, bool is_write)

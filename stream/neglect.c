@@ -1,11 +1,16 @@
 #include "stream/neglect.h"
 
 #include "base/clock.h"
-#include "stream/activity.h"
 #include "stream/engine.h"
 #include "stream/hidden.h"
 #include "stream/rx_take.h"
 #include "stream/tx.h"
+
+/* A read that comes later than this was not woken by its bytes. */
+#define PROMPT (40 * MILLISECOND)
+
+/* Nothing announces a read, so a delay is known only up to the last check before it. */
+#define CHECKS_PER_LIMIT 8
 
 static uint64_t bytes_received(const struct conn *conn)
 {
@@ -28,7 +33,7 @@ static bool kernel_would_wake_more(struct conn *conn)
 {
     const struct memberships sets = conn_memberships(conn);
 
-    return unread_on_link(conn) > 0 || sets.in_unseen_set ||
+    return unread_on_link(conn) > 0 || sets.in_mute_set ||
            (sets.input_wanted && rx_available(conn) > 0);
 }
 
@@ -44,13 +49,13 @@ static void give_to_kernel(struct conn *conn)
 }
 
 /* A hidden wait may have a timeout, so delays add up while each ends with no wait that is seen. */
-static void end_spell(struct conn *conn, uint64_t received, uint64_t now)
+static void end_spell(struct conn *conn, uint64_t received)
 {
     struct neglect *neglect = &conn->neglect;
     const bool came_late = neglect->overdue > 0 && received - neglect->received >= neglect->overdue;
 
     if (came_late && !neglect->was_awaited && !hidden_reads_block(conn))
-        *neglect = (struct neglect){.earlier = neglect->earlier + now - neglect->since};
+        *neglect = (struct neglect){.earlier = neglect->earlier + neglect->until - neglect->since};
     else
         *neglect = (struct neglect){0};
     neglect->received = received;
@@ -62,17 +67,19 @@ void neglect_check(struct conn *conn, uint64_t now)
     const uint64_t limit = settings.stall_timeout_ms * MILLISECOND;
 
     if (neglect->received != bytes_received(conn))
-        end_spell(conn, bytes_received(conn), now);
+        end_spell(conn, bytes_received(conn));
     if (conn->closed || !kernel_would_wake_more(conn)) {
         neglect->since = neglect->overdue = 0;
         return;
     }
     if (neglect->since == 0)
         neglect->since = now;
-    if (activity_is_idle(conn))
+    neglect->until = now;
+    if (now - neglect->since >= PROMPT)
         neglect->overdue = unread_on_link(conn);
     if (now - neglect->since + neglect->earlier < limit)
-        service_wake_at(&conn->task, neglect->since + limit - neglect->earlier);
+        service_wake_at(&conn->task, clock_earlier(neglect->since + limit - neglect->earlier,
+                                                   now + limit / CHECKS_PER_LIMIT));
     else
         give_to_kernel(conn);
 }

@@ -22,7 +22,7 @@ static HOT_INLINE bool on_tcp_begin(struct on_tcp *call, int fd, size_t length, 
 {
     struct conn *conn = fd_map_get(&table, fd);
 
-    if (!conn || conn->phase != PHASE_COUNTING)
+    if (!conn || conn->phase != PHASE_COUNTING || vfork_is_child)
         return false;
     signals_defer();
     conn_lock(conn);

@@ -70,7 +70,7 @@ static int modify(struct epoll_item *item, struct epoll_event *event)
 /* Event loops delete and add a socket around each request; neither should cost a system call. */
 static bool may_lie_dormant(const struct epoll_item *item)
 {
-    return item->managed && item->conn->steady && item->set->wait_seen &&
+    return item->managed && item->conn->steady && item->set->seen.look &&
            !(item->event.events & EPOLLEXCLUSIVE);
 }
 
@@ -111,7 +111,7 @@ static int control(struct conn *conn, struct epoll_set *set, int operation, int 
 
 static void nest(struct epoll_set *outer, struct epoll_set *inner)
 {
-    if (!outer || outer->wait_seen)
+    if (!outer || outer->seen.wait)
         epoll_set_note_wait(inner, true);
     lock_take(&inner->lock);
     inner->watched = true;

@@ -97,7 +97,7 @@ bool epoll_item_manage(struct epoll_item *item)
     }
     lock_release(&set->lock);
     /* For the safety net, in case its waits are hidden. */
-    if (!set->wait_seen)
+    if (!set->seen.look)
         service_wake(&item->conn->task);
     return item->managed;
 }
@@ -126,7 +126,7 @@ void epoll_item_free(struct epoll_item *item)
 
     release_holds(item);
     /* Some loops keep a socket in the set only while they wait for it. */
-    if (set->wait_seen)
+    if (set->seen.wait)
         hidden_note_set_left(item->conn);
     lock_take(&set->lock);
     list_remove(&item->conn->watchers, &item->watcher.node);
@@ -222,7 +222,7 @@ struct epoll_item *epoll_item_make(struct conn *conn, struct epoll_set *set, int
     lock_take(&set->lock);
     memset((char *)item + rest, 0, sizeof *item - rest);
     item->watcher = (struct watcher){
-        .notice = notice, .wants_input = event->events & EPOLLIN, .wait_seen = &set->wait_seen};
+        .notice = notice, .wants_input = event->events & EPOLLIN, .seen = &set->seen};
     item->set = set;
     item->event = *event;
     item->fd = fd;

@@ -21,22 +21,22 @@ static void close_inner(const struct epoll_set *set)
 
 static bool register_tag(const struct epoll_set *set, int operation)
 {
-    struct epoll_event tag = {.events = set->look_seen ? EPOLLIN : 0, .data.u64 = EPOLL_TAG};
+    struct epoll_event tag = {.events = set->seen.look ? EPOLLIN : 0, .data.u64 = EPOLL_TAG};
 
     return set->descriptors == 0 || sys_epoll_ctl(set->fd, operation, set->inner, &tag) == 0;
 }
 
 void epoll_set_note_wait(struct epoll_set *set, bool may_sleep)
 {
-    if (UNLIKELY(!set->wait_seen) && (may_sleep || set->vain_looks >= VAIN_TRIES_OF_A_POLLER))
-        set->wait_seen = true;
-    if (LIKELY(set->look_seen))
+    if (UNLIKELY(!set->seen.wait) && (may_sleep || set->vain_looks >= VAIN_TRIES_OF_A_POLLER))
+        set->seen.wait = true;
+    if (LIKELY(set->seen.look))
         return;
 
     const int saved_errno = stream_enter();
 
     lock_take(&set->lock);
-    set->look_seen = true;
+    set->seen.look = true;
     if (set->managed > 0)
         register_tag(set, EPOLL_CTL_MOD);
     lock_release(&set->lock);
@@ -137,7 +137,7 @@ static void add(int fd)
     lock_take(&set->lock);
     set->fd = fd;
     set->descriptors = 1;
-    set->watched = set->look_seen = set->wait_seen = set->inherited = false;
+    set->watched = set->seen.look = set->seen.wait = set->inherited = false;
     set->vain_looks = 0;
     lock_release(&set->lock);
     if (!fd_map_set(&epoll_sets, fd, set))

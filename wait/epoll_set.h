@@ -35,9 +35,8 @@ struct epoll_set {
     int inner;
     int bell; /* in `inner`; rung while an item is hot and somebody may be asleep */
     _Atomic bool rung;
-    _Atomic bool watched;   /* by poll() or by another set, which cannot look at hot items */
-    _Atomic bool look_seen; /* until then the tag is mute: a hidden waiter would choke on it */
-    _Atomic bool wait_seen; /* one that may sleep, or a run of looks that found nothing */
+    _Atomic bool watched;  /* by poll() or by another set, which cannot look at hot items */
+    struct sightings seen; /* until a look, the tag is mute: a hidden waiter would choke on it */
     _Atomic unsigned vain_looks;
     _Atomic bool inherited; /* from the parent, and not used since */
     _Atomic bool links_first;

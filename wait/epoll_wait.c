@@ -160,7 +160,7 @@ int epoll_run(const struct epoll_call *call)
 
     const int count = run_on(set, call);
 
-    if (UNLIKELY(!set->wait_seen))
+    if (UNLIKELY(!set->seen.wait))
         set->vain_looks = count == 0 ? set->vain_looks + 1 : 0;
     return count;
 }

@@ -11,7 +11,13 @@
 #ifndef IORING_SETUP_NO_SQARRAY
 #define IORING_SETUP_NO_SQARRAY (1U << 16)
 #endif
-#define FOLLOWED_FLAGS (IORING_SETUP_CQSIZE | IORING_SETUP_CLAMP | IORING_SETUP_NO_SQARRAY)
+
+/* SUBMIT_ALL, COOP_TASKRUN, TASKRUN_FLAG, SINGLE_ISSUER and DEFER_TASKRUN, which old headers lack.
+ */
+#define SETUP_TASK_FLAGS (1U << 7 | 1U << 8 | 1U << 9 | 1U << 12 | 1U << 13)
+#define FOLLOWED_FLAGS                                                                             \
+    (IORING_SETUP_CQSIZE | IORING_SETUP_CLAMP | IORING_SETUP_ATTACH_WQ | IORING_SETUP_R_DISABLED | \
+     SETUP_TASK_FLAGS | IORING_SETUP_NO_SQARRAY)
 
 /* In `addr` of an entry that has become a no-op, whose `off` is then the error of its call. */
 #define FAILED UINT64_C(0x9e6c15d03a7b4f28)
@@ -90,6 +96,28 @@ void uring_track(int fd, const struct io_uring_params *params)
     }
     replace(fd, ring);
     stream_leave(saved_errno);
+}
+
+void uring_note_registration(unsigned operation, const void *argument, unsigned count)
+{
+    const struct io_uring_rsrc_register *files = argument;
+    const struct io_uring_rsrc_update2 *update = argument;
+    uint64_t address = (uintptr_t)argument;
+
+    if (operation == IORING_REGISTER_FILES2) {
+        address = files->data;
+        count = files->nr;
+    } else if (operation == IORING_REGISTER_FILES_UPDATE2) {
+        address = update->data;
+        count = update->nr;
+    } else if (operation == IORING_REGISTER_FILES_UPDATE) {
+        address = ((const struct io_uring_files_update *)argument)->fds;
+    } else if (operation != IORING_REGISTER_FILES) {
+        return;
+    }
+    for (unsigned i = 0; address != 0 && i < count; i++)
+        /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
+        stream_escape_for(((const int *)(uintptr_t)address)[i], REASON_HIDDEN_IO);
 }
 
 OFTEN void uring_forget_range(unsigned first, unsigned last)

@@ -14,6 +14,9 @@ extern struct fd_map urings;
 /* After io_uring_setup has made `fd`. errno is kept. */
 void uring_track(int fd, const struct io_uring_params *params);
 
+/* After io_uring_register has succeeded. An entry can name such a file by its index alone. */
+void uring_note_registration(unsigned operation, const void *argument, unsigned count);
+
 /* Before the descriptors from `first` to `last` are closed. */
 void uring_forget_range(unsigned first, unsigned last);
 

@@ -135,6 +135,16 @@ CASE(a_programs_own_ring_reads_and_writes, 0)
     }
 }
 
+CASE(a_registered_socket_is_handed_back, 0)
+{
+    const struct ring ring = new_ring();
+    const struct pair p = pair_with_unread_bytes();
+
+    MUST(syscall(SYS_io_uring_register, ring.fd, IORING_REGISTER_FILES, &p.near->fd, 1));
+    exchange(p);
+    expect_hand_back(p.near, REASON_HIDDEN_IO);
+}
+
 static int mapped_rings(void)
 {
     FILE *maps = fopen("/proc/self/maps", "r");

@@ -519,6 +519,35 @@ CASE(vfork_stays_vfork_after_a_shift, PROCESSES | LIMITS)
     }
 }
 
+/* The child dies inside the library, where it waits for the stopped peer. */
+STEP(vfork_a_child_that_is_killed)
+{
+    handle(SIGUSR1, count_signal, 0);
+    /* NOLINTBEGIN(clang-analyzer-security.insecureAPI.vfork,clang-analyzer-unix.Vfork) */
+    const pid_t child = vfork();
+
+    if (child == 0) {
+        ualarm(QUIET_MS * 1000, 0);
+        execl("/bin/true", "true", NULL);
+        _exit(1);
+    }
+    /* NOLINTEND(clang-analyzer-security.insecureAPI.vfork,clang-analyzer-unix.Vfork) */
+    MUST(waitpid(child, NULL, 0));
+    MUST(raise(SIGUSR1));
+    EQUAL(handled, 1);
+}
+
+CASE(a_killed_vfork_child_leaves_the_parent_whole, PROCESSES | SIGNALS | LIMITS | SLOW)
+{
+    const struct cast c = ready_for(WITHOUT_SHUNT);
+
+    stop_actor(c.far);
+    tell(c.near, vfork_a_child_that_is_killed, 0);
+    continue_actor(c.far);
+    converse(c.near, c.far);
+    tell(c.far, expect_hand_back, REASON_ESCAPE);
+}
+
 STEP(fail_to_exec)
 {
     FAILS(execl("/nonexistent", "nonexistent", NULL), ENOENT);

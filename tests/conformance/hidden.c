@@ -211,6 +211,8 @@ CASE(writing_shifts_alone_until_there_is_evidence, 0)
 {
     const struct pair p = cold_pair();
 
+    deliver(p.far, 10);
+    EQUAL(recv_once(p.near, 10, MSG_DONTWAIT), 10);
     AWAIT((write_one_way(p), record_of(p.near).sending_on == options.carrier));
     put(p.far, FEW);
     poll_past_libc(p.near, -1);
@@ -333,4 +335,20 @@ CASE_WITH(net_catches_a_wait_for_a_closed_writers_bytes, SLOW, SHORT_NET)
     AWAIT(HIDDEN(epoll_wait)(set, &event, 1, patience_ms()) == 1 &&
           event.data.u64 == tag_of(p.far->fd));
     get_eof(p.far);
+}
+
+CASE_WITH(net_spares_a_late_read_and_a_set_that_is_only_looked_at, SLOW, SHORT_NET)
+{
+    const struct pair p = warm_pair();
+    const int set = set_with(p.far->fd, EPOLLRDHUP);
+
+    set_blocking(p.far, false);
+    EQUAL(events_within(set, p.far->fd, 0), 0);
+    for (int i = 0; i < 2; i++) {
+        put(p.near, 1);
+        nap_ms(150);
+        get(p.far, 1);
+        nap_ms(1100);
+    }
+    exchange(p);
 }

@@ -2,7 +2,10 @@
 #include "tests/conformance/conformance.h"
 
 #include <dirent.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
 #include <sched.h>
+#include <sys/prctl.h>
 
 static long locked_kib(void)
 {
@@ -62,7 +65,33 @@ CASE(the_service_takes_neither_pinning_nor_policy, SHUNT_ONLY | LIMITS)
             others += CPU_EQUAL(&cores, &before);
     }
     closedir(threads);
-    CHECK(others > 0);
+    CHECK(others > 0 || prctl(PR_GET_SECCOMP) > 0);
+}
+
+/* The library does not see it come, as with the filter that systemd sets before exec. */
+CASE(an_inherited_filter_may_kill_for_scheduling_calls, LIMITS | NATIVE)
+{
+    struct sock_filter rules[] = {
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_sched_setaffinity, 2, 0),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_sched_setscheduler, 1, 0),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_KILL_PROCESS),
+    };
+    const struct sock_fprog filter = {COUNT_OF(rules), rules};
+    __typeof__(&prctl) unseen_prctl = libc_function("prctl");
+
+    MUST(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0));
+    MUST(unseen_prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter));
+    exchange(warm_pair());
+}
+
+CASE(a_read_only_timeout_is_left_alone, 0)
+{
+    static const struct timespec timeout = {0, 1000};
+    const struct pair p = warm_pair();
+
+    EQUAL(syscall(SYS_ppoll, &(struct pollfd){p.near->fd, POLLIN, 0}, 1, &timeout, NULL, 8), 0);
 }
 
 STEP(wait_in_a_set_until_stopped)
@@ -84,27 +113,31 @@ STEP(poll_for_a_byte)
     get(end, 1);
 }
 
-static void stop_in(struct cast c, step_function *step)
+static bool ends_at_a_stop(struct actor *actor)
 {
-    begin(c.near, step, 0);
-    await_asleep(c.near);
-    /* The service thread, by which the library learns of a stop, must be asleep too. */
-    nap_ms(5 * QUIET_MS);
-    stop_actor(c.near);
-    continue_actor(c.near);
+    stop_actor(actor);
+    continue_actor(actor);
+    return finishes_within(actor, 10 * QUIET_MS);
+}
+
+/* The library learns of a stop by its service thread, and misses one that finds that awake. */
+static void expect_end_at_a_stop(struct actor *actor, step_function *step)
+{
+    begin(actor, step, 0);
+    await_asleep(actor);
+    AWAIT(ends_at_a_stop(actor));
 }
 
 CASE(a_stop_interrupts_what_it_does_in_the_kernel, PROCESSES | SIGNALS)
 {
     const struct cast c = warm_cast();
 
-    stop_in(c, poll_for_a_byte);
-    CHECK(!finishes_within(c.near, QUIET_MS));
+    begin(c.near, poll_for_a_byte, 0);
+    await_asleep(c.near);
+    CHECK(!ends_at_a_stop(c.near));
     tell(c.far, put, 1);
     finish(c.near);
-    stop_in(c, wait_in_a_set_until_stopped);
-    finish(c.near);
-    stop_in(c, read_under_a_timeout_until_stopped);
-    finish(c.near);
+    expect_end_at_a_stop(c.near, wait_in_a_set_until_stopped);
+    expect_end_at_a_stop(c.near, read_under_a_timeout_until_stopped);
     converse(c.near, c.far);
 }

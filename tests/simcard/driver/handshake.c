@@ -11,7 +11,7 @@
 static uint32_t idle_writer;
 static _Atomic bool is_lost;
 
-/* Only the direction that has carried nothing shifts at offset 0. */
+/* Only the direction that has carried one message shifts right behind it. */
 static void lose_idle_ready(struct simcard_message *message)
 {
     struct wire_note note;
@@ -20,7 +20,7 @@ static void lose_idle_ready(struct simcard_message *message)
         return;
     for (size_t at = sizeof(struct bsdh); at + sizeof note <= message->length; at += sizeof note) {
         memcpy(&note, message->bytes + at, sizeof note);
-        if (be32toh(note.type) == NOTE_SHIFT && note.value[0] == 0)
+        if (be32toh(note.type) == NOTE_SHIFT && be64toh(note.value[0]) == MESSAGE_SIZE)
             idle_writer = message->from;
         if (be32toh(note.type) == NOTE_READY && message->to == idle_writer) {
             simcard_cut();
@@ -55,6 +55,7 @@ void run_handshake(void)
     trial.card.cut_after = UINT32_MAX;
     simcard_configure(&trial.card);
     simcard_tap(lose_idle_ready);
+    pass_message(busy->peer);
     AWAIT("waiting for the idle direction to shift", (pass_message(busy), is_lost));
     AWAIT("waiting for the failover", has_failed_over(busy));
     trial.step = "ending the idle direction";
