@@ -71,8 +71,8 @@ def bun_client(trial):
 def qemu_nbd(trial):
     """Writes a disk over NBD and reads it back. The server reaches the file by its own io_uring."""
     port = trial.port()
-    size = 128 * MIB
-    trial.write("original", (loads.BLOCK * 128)[:size])
+    size = 256 * MIB  # TCP carries the first few requests, of 2 MiB each
+    trial.write("original", (loads.BLOCK * 256)[:size])
     trial.write("disk", bytes(size))
     daemon = [
         "qemu-storage-daemon",
