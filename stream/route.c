@@ -75,8 +75,10 @@ static int find_route(int fib, const struct fib_key *key, struct fib_route *rout
 
 /*
  * Only root may read IPsec's policies, but their headers come off the socket's MTU and not off the
- * route's. In tunnel mode a small MTU on the inner route hides that; then the MSS that the socket
- * first advertised is too large for it, since that comes from the outer route.
+ * route's. In tunnel mode they come off the outer route's, so a smaller MTU on the inner route
+ * hides them. The MSS that the socket first advertised is the outer route's too, and can give a
+ * tunnel away. But it cannot vouch for a narrow route, since advmss and TCP_MAXSEG leave no trace
+ * in it.
  */
 static enum reason check_overhead(int fib, const struct route_flow *flow,
                                   const struct fib_route *route)
@@ -84,22 +86,21 @@ static enum reason check_overhead(int fib, const struct route_flow *flow,
     const int family = flow->key.to.any.sa_family;
     const size_t headers =
         sizeof(struct tcphdr) + (family == AF_INET ? sizeof(struct iphdr) : sizeof(struct ip6_hdr));
-    uint32_t mtu = route->mtu;
-    const int error = mtu == 0 ? netdev_mtu(fib, route->device, family, &mtu) : 0;
+    uint32_t device_mtu;
+    const int error = netdev_mtu(fib, route->device, family, &device_mtu);
 
     if (error != 0)
         return reason_for(error);
-    if (family == AF_INET && mtu > IP_MAXPACKET)
-        mtu = IP_MAXPACKET;
+
+    const size_t most = family == AF_INET ? IP_MAXPACKET : SIZE_MAX;
+    const size_t mtu = min_size(route->mtu != 0 ? route->mtu : device_mtu, most);
+
+    if (mtu < min_size(device_mtu, most))
+        return REASON_ENCRYPTED;
     /* The socket has yet to notice that its route has changed. */
     if (flow->mtu > mtu)
         return REASON_SHORT;
-
-    const bool mss_follows_mtu = !route->is_learnt && !route->sets_mss;
-
-    return flow->mtu < mtu || (mss_follows_mtu && flow->advertised_mss + headers > mtu)
-               ? REASON_ENCRYPTED
-               : REASON_NONE;
+    return flow->mtu < mtu || flow->advertised_mss + headers > mtu ? REASON_ENCRYPTED : REASON_NONE;
 }
 
 /* Whether a rule on the mark, user, port or TOS sends it to a next hop that RDMA would not use. */
