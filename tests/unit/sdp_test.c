@@ -1,10 +1,12 @@
 /* The SDP session against a scripted peer: what it refuses, what it costs, and when it gives up. */
 #include "config/config.h"
 #include "sdp/rendezvous.h"
+#include "stream/tend.h"
 #include "tests/link/puppet.h"
 #include "tests/unit/unit.h"
 
 #include <stdlib.h>
+#include <unistd.h>
 
 #define MIB ((size_t)1 << 20)
 
@@ -262,6 +264,45 @@ static void with_no_delay_a_byte_waits_only_for_credit(void)
     }
 }
 
+/* Takes a turn of the paused service thread, whose lease to the program would never run out. */
+static bool service_listens(struct conn *conn)
+{
+    conn->lease_until = NEVER;
+    conn->service_wants = 0;
+    conn->task.run(&conn->task);
+    CU_ASSERT(conn->steady);
+    return conn->service_wants != 0;
+}
+
+static void with_no_delay_the_service_listens_for_that_credit(void)
+{
+    struct conn *const conn = conn_new(socket(AF_INET, SOCK_STREAM, 0));
+
+    open_session(false);
+    service_pause();
+    CU_ASSERT(tend_engage(conn, puppet.link));
+    conn->proof.trusted = puppet.link->no_delay = true;
+    conn->rx.state = RX_BACK;
+    conn->tx.state = TX_LINK;
+    conn_unlock(conn);
+    CU_ASSERT_FALSE(service_listens(conn));
+    while (puppet.payload == puppet.link->sent && send_bytes(1) == 1)
+        continue;
+    CU_ASSERT(service_listens(conn));
+    say_data(0, 0);
+    CU_ASSERT_FALSE(service_listens(conn));
+
+    service_unwatch(puppet.link->fd);
+    service_unwatch(conn->fd);
+    conn->link = NULL;
+    conn->phase = PHASE_PLAIN;
+    service_wake(&conn->task);
+    tend_clear(conn);
+    close(conn->fd);
+    expect_end(REASON_NONE);
+    service_resume();
+}
+
 /* A program may ask once only, so the link must have found out by itself. */
 static void delivery_shows_unasked_after_a_shutdown(void)
 {
@@ -400,6 +441,7 @@ UNIT_MAIN(TEST(judges_greetings), TEST(the_listener_is_silent_until_the_hello),
           TEST(refuses_messages_out_of_turn), TEST(keeps_what_came_before_an_overrun),
           TEST(a_ping_pong_message_is_one_request), TEST(writes_merge_only_behind_one_in_flight),
           TEST(with_no_delay_a_byte_waits_only_for_credit),
+          TEST(with_no_delay_the_service_listens_for_that_credit),
           TEST(delivery_shows_unasked_after_a_shutdown), TEST(on_iwarp_only_a_read_shows_delivery),
           TEST(a_probe_follows_an_unanswered_hello), TEST(silence_fails_the_link_in_time),
           TEST(a_disconn_waits_for_the_fetch), TEST(an_end_that_only_reads_stays_settled),
