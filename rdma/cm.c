@@ -2,14 +2,14 @@
 
 #include "base/clock.h"
 #include "base/own_fd.h"
-#include "base/sys.h"
+#include "config/config.h"
 #include "rdma/errand.h"
 #include "rdma/nodes.h"
 
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
+#include <sys/epoll.h>
 
 #define BACKLOG 16
 #define RESOLVE_TIMEOUT_MS 2000
@@ -19,7 +19,6 @@
 #define TRANSPORT_RETRIES 6
 
 enum verb {
-    RESOLVE_ROUTE,
     LISTEN,
     CONNECT,
     ACCEPT,
@@ -28,6 +27,7 @@ enum verb {
 /* It lasts until the call has returned and, for a handshake, until that has had its outcome. */
 struct slow_call {
     struct errand errand;
+    struct list_node node;
     enum verb verb;
     struct rdma_cm_id *id;
     struct cm_offer offer;
@@ -44,10 +44,7 @@ static struct {
     struct task task;
     uint64_t no_device_until;
     bool some_device_is_barred;
-
-    /* While it waits for ibacm, librdmacm holds a lock that a child could never take. */
-    size_t slow_routes;
-    bool forked_in_slow_route;
+    struct list slow_calls;
 } events;
 
 static int result(int status)
@@ -93,14 +90,18 @@ static bool translate(enum rdma_cm_event_type from, enum cm_event_type *to)
     }
 }
 
+static void stop_awaiting(struct slow_call *call)
+{
+    call->awaits_event = false;
+    service_wake(&call->errand.task);
+}
+
 static void deliver(struct cm_id *cm, const struct cm_event *event)
 {
     struct slow_call *const call = cm->call;
 
-    if (call && call->awaits_event) {
-        call->awaits_event = false;
-        service_wake(&call->errand.task);
-    }
+    if (call)
+        stop_awaiting(call);
     if (!call || !call->resume)
         cm->handle(cm, event);
     else if (event->type == CM_REQUEST)
@@ -137,9 +138,12 @@ static void take_events(struct task *task)
     (void)task;
     while (events.channel && rdma.rdma_get_cm_event(events.channel, &raw) == 0)
         dispatch(raw);
-    /* After a change of credentials that Shunt did not see, it would stay readable for ever. */
-    if (events.channel && errno == EACCES)
-        service_unwatch(events.channel->fd);
+    if (!events.channel || errno != EACCES)
+        return;
+    /* After a change of credentials the channel stays readable, and never gives another event. */
+    service_unwatch(events.channel->fd);
+    LIST_EACH (node, &events.slow_calls)
+        stop_awaiting(CONTAINER_OF(node, struct slow_call, node));
 }
 
 static void close_channel(void)
@@ -160,7 +164,7 @@ static enum reason open_channel(void)
 
     if (reason != REASON_NONE)
         return reason;
-    if (clock_now() < events.no_device_until || events.forked_in_slow_route)
+    if (clock_now() < events.no_device_until)
         return REASON_NO_DEVICE;
 
     const struct nodes_survey nodes = nodes_survey();
@@ -181,8 +185,21 @@ static enum reason open_channel(void)
     return REASON_RESOURCES;
 }
 
+/* Each keeps a thread or a queue pair, though its meeting has ended. */
+static size_t count_abandoned_calls(void)
+{
+    size_t count = 0;
+
+    LIST_EACH (node, &events.slow_calls)
+        count += CONTAINER_OF(node, struct slow_call, node)->resume != NULL;
+    return count;
+}
+
 enum reason cm_hold(void)
 {
+    if (count_abandoned_calls() >= settings.max_meetings)
+        return REASON_RESOURCES;
+
     const enum reason reason = events.channel ? REASON_NONE : open_channel();
 
     if (reason == REASON_NONE)
@@ -207,7 +224,7 @@ void cm_after_fork(void)
         own_fd_close(events.channel->fd);
     events.channel = NULL;
     events.holds = 0;
-    events.forked_in_slow_route = events.slow_routes > 0;
+    events.slow_calls = (struct list){0};
     errand_after_fork();
     events.task = (struct task){0};
 }
@@ -246,6 +263,25 @@ int cm_resolve_address(struct cm_id *cm, const union endpoint *peer)
     return result(rdma.rdma_resolve_addr(cm->id, NULL, &address.any, RESOLVE_TIMEOUT_MS));
 }
 
+/*
+ * On InfiniBand and RoCE librdmacm would first ask ibacm, and wait without limit under a lock that
+ * a forked child would inherit. It has no switch for that but the device's transport, which is all
+ * that it reads of the device here. The kernel finds the route either way.
+ */
+int cm_resolve_route(struct cm_id *cm)
+{
+    struct ibv_context *const verbs = cm->id->verbs;
+    struct ibv_device device = {.transport_type = IBV_TRANSPORT_IWARP};
+    struct ibv_context disguise = {.device = &device};
+
+    cm->id->verbs = &disguise;
+
+    const int error = result(rdma.rdma_resolve_route(cm->id, RESOLVE_TIMEOUT_MS));
+
+    cm->id->verbs = verbs;
+    return error;
+}
+
 /* Credits are exact, so a message that finds no receive is a fault and is not retried. */
 static struct rdma_conn_param parameters_of(const struct cm_offer *offer)
 {
@@ -265,8 +301,6 @@ static int make_call(struct rdma_cm_id *id, enum verb verb, const struct cm_offe
     struct rdma_conn_param parameters = parameters_of(offer);
 
     switch (verb) {
-    case RESOLVE_ROUTE:
-        return result(rdma.rdma_resolve_route(id, RESOLVE_TIMEOUT_MS));
     case LISTEN:
         return result(rdma.rdma_listen(id, BACKLOG));
     case CONNECT:
@@ -293,7 +327,7 @@ static void end_slow_call(struct task *task)
     struct cm_id *const cm = call->owner;
     const int error = call->errand.result;
 
-    events.slow_routes -= call->verb == RESOLVE_ROUTE;
+    list_remove(&events.slow_calls, &call->node);
     cm->call = NULL;
     if (call->resume)
         call->resume(cm);
@@ -306,20 +340,11 @@ static void end_slow_call(struct task *task)
 
 /*
  * On iWARP, listening and connecting wait for iwpmd, Soft-iWARP connects as TCP does, and Intel's
- * driver accepts only when the peer has spoken. Elsewhere librdmacm asks ibacm for a route, if that
- * is there, and waits for as long as the answer takes.
+ * driver accepts only when the peer has spoken.
  */
-static bool may_block(const struct cm_id *cm, enum verb verb)
-{
-    if (verb != RESOLVE_ROUTE)
-        return cm_is_iwarp(cm);
-    return !cm_is_iwarp(cm) && (sys_call(SYS_faccessat, AT_FDCWD, "/run/ibacm.sock", F_OK) == 0 ||
-                                sys_call(SYS_faccessat, AT_FDCWD, "/run/ibacm.port", F_OK) == 0);
-}
-
 static int start_call(struct cm_id *cm, enum verb verb, const struct cm_offer *offer)
 {
-    if (!may_block(cm, verb))
+    if (!cm_is_iwarp(cm))
         return make_call(cm->id, verb, offer);
 
     struct slow_call *const call = malloc(sizeof *call);
@@ -337,14 +362,9 @@ static int start_call(struct cm_id *cm, enum verb verb, const struct cm_offer *o
         free(call);
         return ENOMEM;
     }
-    events.slow_routes += verb == RESOLVE_ROUTE;
+    list_append(&events.slow_calls, &call->node);
     cm->call = call;
     return 0;
-}
-
-int cm_resolve_route(struct cm_id *cm)
-{
-    return start_call(cm, RESOLVE_ROUTE, &(struct cm_offer){0});
 }
 
 int cm_listen(struct cm_id *cm)

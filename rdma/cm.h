@@ -48,7 +48,10 @@ struct cm_offer {
     uint8_t length;
 };
 
-/* Keeps the event channel open until cm_release(). Loads the libraries if need be. */
+/*
+ * Keeps the event channel open until cm_release(), for a meeting. Loads the libraries if need be.
+ * REASON_RESOURCES while max_meetings calls that were given up have yet to end.
+ */
 enum reason cm_hold(void);
 void cm_release(void);
 

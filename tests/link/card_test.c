@@ -1,4 +1,5 @@
 /* What only the simulated card can be made to do. Each test names the profiles that it is for. */
+#include "config/config.h"
 #include "tests/link/fixture.h"
 
 #include <unistd.h>
@@ -20,6 +21,16 @@ static void meet_until_stuck(enum simcard_call call)
     while (SIMCARD(simcard_count)().stuck_calls == 0 && clock_now() < deadline)
         usleep(1000);
     CU_ASSERT_EQUAL(SIMCARD(simcard_count)().stuck_calls, 1);
+}
+
+static void unstick_and_expect_nothing_left(void)
+{
+    stick(0);
+    CU_ASSERT(service_await_end(clock_now() + PATIENCE));
+
+    const struct simcard_counters left = SIMCARD(simcard_count)();
+
+    CU_ASSERT_EQUAL(left.ids + left.queue_pairs + left.pinned, 0);
 }
 
 /* iWARP. */
@@ -46,13 +57,42 @@ static void a_meeting_can_be_cancelled_in_a_stuck_call(void)
         CU_ASSERT_EQUAL(a.shares, call == SIMCARD_LISTEN);
         close_link();
         CU_ASSERT_EQUAL(a.shares, 0);
-        stick(0);
-        CU_ASSERT(service_await_end(clock_now() + PATIENCE));
-
-        const struct simcard_counters left = SIMCARD(simcard_count)();
-
-        CU_ASSERT_EQUAL(left.ids + left.queue_pairs + left.pinned, 0);
+        unstick_and_expect_nothing_left();
     }
+}
+
+/* iWARP. */
+static void abandoned_calls_count_as_meetings(void)
+{
+    const uint64_t usual = settings.max_meetings;
+
+    settings.max_meetings = 1;
+    for (enum simcard_call call = SIMCARD_LISTEN; call <= SIMCARD_ACCEPT; call++) {
+        meet_until_stuck(call);
+        close_link();
+        ends_describe(&a, &b);
+        a.request.deadline = b.request.deadline = 0;
+        end_start(&a);
+        end_start(&b);
+        CU_ASSERT_EQUAL(end_await_meeting(&a), REASON_RESOURCES);
+        CU_ASSERT_EQUAL(end_await_meeting(&b), REASON_RESOURCES);
+        close_link();
+        unstick_and_expect_nothing_left();
+    }
+    open_link();
+    close_sound_link();
+    settings.max_meetings = usual;
+}
+
+/* iWARP. */
+static void a_handshake_that_outlasts_its_credentials_is_freed(void)
+{
+    meet_until_stuck(SIMCARD_CONNECT);
+    close_link();
+    card_settings.denies_events = true;
+    unstick_and_expect_nothing_left();
+    card_settings.denies_events = false;
+    SIMCARD(simcard_configure)(&card_settings);
 }
 
 /* RoCE. */
@@ -74,5 +114,6 @@ static void packets_fit_a_hop_that_either_socket_knows_of(void)
 }
 
 UNIT_MAIN(TEST(a_stuck_call_holds_nothing_else_up),
-          TEST(a_meeting_can_be_cancelled_in_a_stuck_call),
+          TEST(a_meeting_can_be_cancelled_in_a_stuck_call), TEST(abandoned_calls_count_as_meetings),
+          TEST(a_handshake_that_outlasts_its_credentials_is_freed),
           TEST(packets_fit_a_hop_that_either_socket_knows_of))

@@ -51,6 +51,7 @@ struct simcard_settings {
     bool iwarp;
     bool remaps_ports;       /* the listener sees the caller's port as iwpmd has mapped it */
     enum simcard_call stuck; /* does not return until this is changed */
+    bool denies_events;      /* as the kernel does after a change of credentials */
     uint32_t port_mtu[2];    /* RoCE: the largest packet that each device receives */
     uint32_t hop_mtu;        /* and that passes between them */
     bool pins_queues;        /* the rings count as locked memory */

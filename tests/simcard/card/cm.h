@@ -20,6 +20,7 @@ enum id_state {
 
 struct id {
     struct rdma_cm_id rdma;
+    struct ibv_context *device; /* the user may change `rdma.verbs` */
     struct list_node node;
     uint32_t number;
     enum id_state state;

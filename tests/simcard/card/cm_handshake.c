@@ -39,7 +39,7 @@ static struct packet *compose(struct id *id, const struct rdma_conn_param *param
 
 static void transmit(struct id *id, struct packet *packet, void (*arrive)(struct packet *packet))
 {
-    if (wire_carries(id->rdma.verbs))
+    if (wire_carries(id->device))
         wire_send(packet, id->last_message = wire_time(id->last_message), arrive);
     else
         packet_discard(packet);
@@ -195,7 +195,7 @@ static void on_request(struct packet *packet)
 
     open_message(packet);
     caller->peer = id->number;
-    id->rdma.verbs = listener->rdma.verbs;
+    id->rdma.verbs = id->device = listener->device;
     id->rdma.port_num = 1;
     *id_source(id) = message->to;
     *id_destination(id) = message->from;

@@ -86,6 +86,10 @@ static struct id *owner_of(const struct rdma_cm_event *event)
 int rdma_get_cm_event(struct rdma_event_channel *channel, struct rdma_cm_event **result)
 {
     INSIDE_CARD;
+
+    if (card.settings.denies_events)
+        return fail_with(EACCES);
+
     struct list_node *const node = mailbox_take(&channel_of(channel)->events, channel->fd);
 
     if (!node)
@@ -223,7 +227,7 @@ struct id *id_listening_at(const union endpoint *address)
 
 bool id_is_removed(const struct id *id)
 {
-    return id->rdma.verbs && device_is_removed(id->rdma.verbs);
+    return id->device && device_is_removed(id->device);
 }
 
 int rdma_set_option(struct rdma_cm_id *rdma, int level, int name, void *value, size_t length)
@@ -261,7 +265,7 @@ int rdma_bind_addr(struct rdma_cm_id *rdma, struct sockaddr *address)
         source->v4.sin_port = htons(free_port++);
     if (id_bound_to(source))
         return fail_with(EADDRINUSE);
-    rdma->verbs = device_for(address);
+    rdma->verbs = id->device = device_for(address);
     if (!rdma->verbs)
         return -1;
     rdma->port_num = 1;
@@ -311,7 +315,7 @@ int rdma_resolve_route(struct rdma_cm_id *rdma, int timeout_ms)
         return fail_with(ENODEV);
     REQUIRE(id->state == ID_ADDRESSED, "a route was resolved before its address");
     id->state = ID_ROUTED;
-    id->path_mtu = device_mtu(rdma->verbs);
+    id->path_mtu = device_mtu(id->device);
     id_announce(id, RDMA_CM_EVENT_ROUTE_RESOLVED, 0);
     return 0;
 }
