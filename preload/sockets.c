@@ -28,16 +28,6 @@ EXPORT OFTEN int socket(int family, int type, int protocol)
     const bool is_tcp = (inet == AF_INET || inet == AF_INET6) &&
                         (type & ~(SOCK_NONBLOCK | SOCK_CLOEXEC)) == SOCK_STREAM &&
                         (protocol == 0 || protocol == IPPROTO_TCP);
-
-    /*
-     * librdmacm would keep a socket to ibacm, at a low number, and block on it. Without one, the
-     * kernel finds the route.
-     */
-    if (service_is_this_thread() && (is_tcp || family == AF_UNIX)) {
-        errno = EACCES;
-        return -1;
-    }
-
     const int fd = WITH_ROOM(REAL(socket)(is_tcp ? inet : family, type, protocol));
 
     if (fd >= 0 && is_tcp) {

@@ -131,15 +131,16 @@ struct conn {
     int fd;               /* one of the program's, or the library's own copy, or -1 */
     unsigned descriptors; /* in the table */
     bool fd_is_own;
-    bool closed;       /* the program is done with it */
-    bool aborted;      /* closed with unread bytes */
-    bool lingering;    /* closed, but the peer's library may still write to the kernel socket */
-    bool stands_in;    /* the descriptors now name a local socket: see stand_in.h */
-    bool must_report;  /* even if it moves no byte in this process */
-    bool miscounted;   /* its record lacks bytes that were not hidden */
-    bool connected;    /* known to have been */
-    bool is_sdp;       /* opened as AF_INET_SDP or AF_INET6_SDP */
-    enum reason unfit; /* why an unconnected socket will not shift */
+    bool closed;        /* the program is done with it */
+    bool aborted;       /* closed with unread bytes */
+    bool lingering;     /* closed, but the peer's library may still write to the kernel socket */
+    bool stands_in;     /* the descriptors now name a local socket: see stand_in.h */
+    bool must_report;   /* even if it moves no byte in this process */
+    bool miscounted;    /* its record lacks bytes that were not hidden */
+    bool connected;     /* known to have been */
+    bool is_sdp;        /* opened as AF_INET_SDP or AF_INET6_SDP */
+    bool may_clamp_mss; /* see route.h */
+    enum reason unfit;  /* why an unconnected socket will not shift */
     enum reason unfit_accepted; /* and why those that it accepts will not */
     struct mode mode;
 

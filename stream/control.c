@@ -167,6 +167,7 @@ static void follow_option(struct conn *conn, int fd, int level, int name, const 
         memcpy(&seconds, value, sizeof seconds);
         mode_note_timeout(conn, timeout_of(level, name), seconds < 0);
     }
+    conn->may_clamp_mss |= level == IPPROTO_TCP && name == TCP_MAXSEG;
     if (is_mode(level, name))
         mode_changed(conn);
     if (conn->tx.guarded && is_linger(level, name)) {

@@ -156,6 +156,7 @@ OFTEN void stream_accepted(int listener, int fd, const struct sockaddr *peer, so
     struct conn *conn = table_find(listener);
     const enum reason unfit = conn ? conn->unfit_accepted : REASON_NONE;
     const bool is_sdp = conn && conn->is_sdp;
+    const bool may_clamp_mss = !conn || conn->may_clamp_mss;
     const unsigned expired = conn ? mode_expired(conn) : 0;
 
     if (conn)
@@ -166,6 +167,7 @@ OFTEN void stream_accepted(int listener, int fd, const struct sockaddr *peer, so
     if (is_tcp && stream_start() && (conn = add(fd))) {
         conn->unfit = unfit ? unfit : conn->unfit;
         conn->is_sdp = is_sdp;
+        conn->may_clamp_mss = may_clamp_mss;
         conn->mode.expired = expired;
         conn->facts.accepted = 1;
         endpoint_set(&conn->facts.peer, peer, length);

@@ -78,11 +78,14 @@ static void read_metrics(const struct rtattr *metrics, struct fib_route *route)
          one = RTA_NEXT(one, left)) {
         if (one->rta_type == RTAX_MTU)
             get(one, &route->mtu, sizeof route->mtu);
+        route->sets_mss |= one->rta_type == RTAX_ADVMSS;
     }
 }
 
 static void read_attribute(const struct rtattr *attribute, struct fib_route *route)
 {
+    struct rta_cacheinfo cache = {0};
+
     switch (attribute->rta_type & NLA_TYPE_MASK) {
     case RTA_TABLE:
         get(attribute, &route->table, sizeof route->table);
@@ -96,6 +99,10 @@ static void read_attribute(const struct rtattr *attribute, struct fib_route *rou
         break;
     case RTA_METRICS:
         read_metrics(attribute, route);
+        break;
+    case RTA_CACHEINFO:
+        get(attribute, &cache, sizeof cache);
+        route->is_learnt = cache.rta_expires != 0;
         break;
     case RTA_ENCAP_TYPE:
         route->encapsulates = true;

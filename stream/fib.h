@@ -22,8 +22,10 @@ struct fib_route {
     uint32_t device;
     uint8_t gateway[sizeof(sa_family_t) + sizeof(struct in6_addr)];
     uint32_t mtu; /* 0 for the device's */
+    bool is_learnt;
     bool is_local;
     bool encapsulates;
+    bool sets_mss;
 };
 
 /* A socket for the lookups, or -1 with errno set. */

@@ -10,22 +10,14 @@
  */
 #define MOSTLY 16
 
-static void note_wait(struct conn *conn, bool may_sleep, bool is_write)
-{
-    if (may_sleep)
-        conn->evidence[is_write].vouched_calls = CALLS_PER_WAIT;
-    else
-        hidden_note_try(conn, true, is_write);
-}
-
-void hidden_note_wait(struct conn *conn, unsigned interest, bool may_sleep)
+void hidden_note_wait(struct conn *conn, unsigned interest)
 {
     if (conn->phase == PHASE_ENGAGED && conn->rx.state != RX_TCP && conn->tx.state != TX_TCP)
         return;
     if (interest & POLL_READABLE)
-        note_wait(conn, may_sleep, false);
+        conn->evidence[0].vouched_calls = CALLS_PER_WAIT;
     if (interest & POLL_WRITABLE)
-        note_wait(conn, may_sleep, true);
+        conn->evidence[1].vouched_calls = CALLS_PER_WAIT;
     /* It is busy, and has only lacked this. */
     if (conn->facts.reason == REASON_HIDDEN_IO)
         meet_begin(conn);

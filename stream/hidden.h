@@ -30,8 +30,8 @@ static inline void hidden_note_try(struct conn *conn, bool in_vain, bool is_writ
         evidence->vouched_calls--;
 }
 
-/* A poll() or select() has asked about `interest`. One that may not sleep counts as a try. */
-void hidden_note_wait(struct conn *conn, unsigned interest, bool may_sleep);
+/* A poll() or select() has asked about `interest`. */
+void hidden_note_wait(struct conn *conn, unsigned interest);
 
 /* It leaves an epoll set whose waits are seen. */
 static inline void hidden_note_set_left(struct conn *conn)

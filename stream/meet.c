@@ -170,8 +170,9 @@ static enum reason check_route(struct meeting_request *request, enum use use)
 
     conn_lock(conn);
 
-    const struct route_flow flow = route_flow_of(conn->fd, &request->local, &request->peer);
+    struct route_flow flow = route_flow_of(conn->fd, &request->local, &request->peer);
 
+    flow.may_clamp_mss = conn->may_clamp_mss;
     conn_unlock(conn);
 
     const enum reason reason = use == USE_RDMA ? REASON_NONE : route_check(&flow);

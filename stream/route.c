@@ -77,8 +77,8 @@ static int find_route(int fib, const struct fib_key *key, struct fib_route *rout
  * Only root may read IPsec's policies, but their headers come off the socket's MTU and not off the
  * route's. In tunnel mode they come off the outer route's, so a smaller MTU on the inner route
  * hides them. The MSS that the socket first advertised is the outer route's too, and can give a
- * tunnel away. But it cannot vouch for a narrow route, since advmss and TCP_MAXSEG leave no trace
- * in it.
+ * tunnel away. It vouches for a narrow route only if nothing else has lowered it, and if the
+ * route's MTU is as old as it is.
  */
 static enum reason check_overhead(int fib, const struct route_flow *flow,
                                   const struct fib_route *route)
@@ -95,7 +95,8 @@ static enum reason check_overhead(int fib, const struct route_flow *flow,
     const size_t most = family == AF_INET ? IP_MAXPACKET : SIZE_MAX;
     const size_t mtu = min_size(route->mtu != 0 ? route->mtu : device_mtu, most);
 
-    if (mtu < min_size(device_mtu, most))
+    if (mtu < min_size(device_mtu, most) &&
+        (route->is_learnt || route->sets_mss || flow->may_clamp_mss))
         return REASON_ENCRYPTED;
     /* The socket has yet to notice that its route has changed. */
     if (flow->mtu > mtu)

@@ -9,6 +9,8 @@ struct route_flow {
     struct fib_key key;
     uint32_t mtu; /* 0 from when an option changes the route until the next packet */
     uint32_t advertised_mss;
+    bool may_clamp_mss; /* by TCP_MAXSEG, which the kernel does not read back; for the caller to set
+                         */
 };
 
 struct route_flow route_flow_of(int fd, const union endpoint *local, const union endpoint *peer);

@@ -68,7 +68,7 @@ static void attach(struct run *run, struct slot *slot, const struct pollfd *entr
         conn->calls++;
         conn->raw_readers += slot->is_raw;
         run->followed += !slot->is_raw;
-        hidden_note_wait(conn, (unsigned short)entry->events, run->query->deadline != 0);
+        hidden_note_wait(conn, (unsigned short)entry->events);
     }
     conn_unlock(conn);
 }

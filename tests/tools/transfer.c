@@ -214,6 +214,11 @@ static void set_mark(const char *number)
     set_number(SOL_SOCKET, SO_MARK, number);
 }
 
+static void set_mss(const char *number)
+{
+    set_number(IPPROTO_TCP, TCP_MAXSEG, number);
+}
+
 static void set_tos(const char *number)
 {
     set_number(IPPROTO_IP, IP_TOS, number);
@@ -377,6 +382,7 @@ static const struct {
     {"sizes", set_sizes},          /* =MIN-MAX or =SIZE, of each read and write from now on */
     {"marker", set_marker},        /* =LETTERS, at both ends: the payload repeats these eight */
     {"mark", set_mark},            /* =NUMBER, for SO_MARK */
+    {"mss", set_mss},              /* =NUMBER, for TCP_MAXSEG */
     {"tos", set_tos},              /* =NUMBER, for IP_TOS */
     {"device", bind_to_device},    /* =NAME, for SO_BINDTODEVICE */
     {"esp", require_esp},          /* =REQID: an IPsec policy of its own, for what it sends */
