@@ -36,7 +36,7 @@ async function converse() {
         await echo(agent, 100);
         await pause(i % 20 ? 2 : seconds * 150);
     }
-    const end = performance.now() + seconds * 1000;
+    const end = performance.now() + seconds * 250;
     do {
         for (const size of SIZES) {
             await echo(agent, size);
