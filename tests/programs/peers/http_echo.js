@@ -30,16 +30,18 @@ async function echo(agent, size) {
 }
 
 // Each pause puts the other end to sleep in its event loop, from which the next request must wake it.
+// Connections go in step, because Bun pools them across agents and could leave one nearly unused.
 async function converse() {
-    const agent = new http.Agent({ keepAlive: true, maxSockets: 1 });
+    const agent = new http.Agent({ keepAlive: true, maxSockets: CONNECTIONS });
+    const echoOnAll = (size) => Promise.all(Array.from({ length: CONNECTIONS }, () => echo(agent, size)));
     for (let i = 1; i <= 60; i++) {
-        await echo(agent, 100);
+        await echoOnAll(100);
         await pause(i % 20 ? 2 : seconds * 150);
     }
     const end = performance.now() + seconds * 250;
     do {
         for (const size of SIZES) {
-            await echo(agent, size);
+            await echoOnAll(size);
         }
     } while (performance.now() < end);
     agent.destroy();
@@ -48,5 +50,5 @@ async function converse() {
 if (role === 'serve') {
     serve();
 } else {
-    Promise.all(Array.from({ length: CONNECTIONS }, converse));
+    converse();
 }
