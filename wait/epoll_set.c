@@ -10,6 +10,7 @@
 #include "wait/epoll_item.h"
 
 OFTEN_DATA struct fd_map epoll_sets;
+__thread bool epoll_thread_waits_in_libc;
 
 static struct pool pool = POOL_OF(struct epoll_set);
 
@@ -28,6 +29,7 @@ static bool register_tag(const struct epoll_set *set, int operation)
 
 void epoll_set_note_wait(struct epoll_set *set, bool may_sleep)
 {
+    epoll_thread_waits_in_libc |= may_sleep;
     if (UNLIKELY(!set->seen.wait) && (may_sleep || set->vain_looks >= VAIN_TRIES_OF_A_POLLER))
         set->seen.wait = true;
     if (LIKELY(set->seen.look))
@@ -137,7 +139,8 @@ static void add(int fd)
     lock_take(&set->lock);
     set->fd = fd;
     set->descriptors = 1;
-    set->watched = set->seen.look = set->seen.wait = set->inherited = false;
+    set->watched = set->seen.look = set->inherited = false;
+    set->seen.wait = epoll_thread_waits_in_libc;
     set->vain_looks = 0;
     lock_release(&set->lock);
     if (!fd_map_set(&epoll_sets, fd, set))

@@ -71,6 +71,12 @@ struct epoll_item {
 
 extern struct fd_map epoll_sets;
 
+/*
+ * A thread that has waited for sockets through libc is taken to do so on the sets that it makes.
+ * PostgreSQL's backends may serve a quick client for long without ever having to.
+ */
+extern __thread bool epoll_thread_waits_in_libc;
+
 static inline struct epoll_set *epoll_set_of(int fd)
 {
     return fd_map_get(&epoll_sets, fd);

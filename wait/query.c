@@ -50,6 +50,7 @@ bool query_concerns(int fd)
 {
     const struct conn *conn = fd_map_get(&table, fd);
 
+    epoll_thread_waits_in_libc |= conn != NULL;
     return conn ? !conn_is_settled(conn) : epoll_set_of(fd) != NULL;
 }
 

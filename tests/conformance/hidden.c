@@ -186,6 +186,16 @@ CASE(a_seen_set_is_evidence, 0)
     warm_up(p);
 }
 
+CASE(an_earlier_wait_vouches_for_a_threads_new_set, 0)
+{
+    const struct pair p = cold_pair();
+
+    await_event(p.near, POLLOUT);
+    set_with(p.far->fd, EPOLLIN);
+    AWAIT((serve_request(p, spin, -1), has_shifted(p.far) && has_shifted(p.near)));
+    warm_up(p);
+}
+
 static void poll_for_request(struct pair p)
 {
     for (int i = 0; i < 10; i++)

@@ -110,10 +110,6 @@ class Trial:
         """A program of conda-forge's. They are not on the path, where they would hide Debian's."""
         return self.program(str(self.site.unpacked / "conda" / environment / "bin" / name))
 
-    def use_pinned(self, package):
-        """Programs started from now on take that package's libraries, not the system's."""
-        self.libraries = f"{self.site.unpacked}/pinned/{package}/{LIBRARIES}:{self.libraries}"
-
     def shared_file(self, name):
         """A file that a program can still append to once it has dropped root."""
         path = self.folder / name

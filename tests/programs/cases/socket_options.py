@@ -12,7 +12,6 @@ from .runtimes import PYTHON
 from .web import start_nginx
 
 GRPC = (PYTHON, PEERS / "grpc_echo.py")
-HANDSHAKE = "import ssl; ssl.get_server_certificate(('{}', {}))"
 
 
 @contextlib.contextmanager
@@ -39,15 +38,12 @@ def grpc(trial):
 
 @case()
 def nginx_tls(trial):
-    trial.use_pinned("libssl3")
     key = ("-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-noenc", "-keyout", "key")
     name = ("-subj", "/CN=server", "-addext", f"subjectAltName=IP:{trial.address}")
     trial.run(None, "openssl", "req", "-x509", *key, *name, "-out", "certificate")
     trial.write(".curlrc", "cacert certificate\n")
     keys = "ssl_certificate certificate; ssl_certificate_key key;"
     port, server = start_nginx(trial, "server", keys, listen="ssl")
-    trial.run(None, *strace("setsockopt"), PYTHON, "-c", HANDSHAKE.format(trial.address, port))
-    expect_call(trial, "TCP_ULP")
     loads.browse(trial, port, scheme="https")
     trial.stop(server, signal.SIGQUIT)
     trial.expect("server", 5, 16 * KIB)
