@@ -55,7 +55,8 @@ CASE(the_service_takes_neither_pinning_nor_policy, SHUNT_ONLY | LIMITS)
 
     DIR *threads = opendir("/proc/self/task");
 
-    CHECK(threads != NULL);
+    if (!threads)
+        FAIL("no list of threads");
     for (const struct dirent *entry; (entry = readdir(threads));) {
         const pid_t thread = (pid_t)strtol(entry->d_name, NULL, 10);
         cpu_set_t cores;
