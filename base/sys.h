@@ -179,6 +179,9 @@ static inline void *sys_map_sparse(size_t size, int flags, int fd)
     if (memory == MAP_FAILED)
         return NULL;
     sys_munlock(memory, first);
+    /* Else khugepaged makes 2 MiB of every page that has been touched. */
+    if (fd < 0)
+        sys_madvise(memory, first, MADV_NOHUGEPAGE);
 
     const long grown = sys_mprotect(memory, first, PROT_READ | PROT_WRITE) == 0
                            ? sys_call(SYS_mremap, memory, first, size, (long)MREMAP_MAYMOVE)
