@@ -16,6 +16,7 @@
 #include "stream/tend.h"
 
 #define MOST_ROUNDS 4
+#define CALLS_BEFORE_BLAME 8
 
 /* A caller holds next to nothing between two tries, and must be there for whoever listens. */
 #define CALLERS_PER_LISTENER 16
@@ -87,11 +88,19 @@ static bool confirm_peer(struct conn *conn)
     return true;
 }
 
+/* A connection that meets early may just not have come to its first wait. */
+static void blame_hidden_calls(struct conn *conn)
+{
+    if (conn->effort / MEET_CALL_EFFORT < CALLS_BEFORE_BLAME)
+        return;
+    conn->effort = 0;
+    conn_set_reason(conn, REASON_HIDDEN_IO);
+}
+
 void meet_begin(struct conn *conn)
 {
     if (conn->phase == PHASE_COUNTING && !hidden_allows_meeting(conn)) {
-        conn->effort = 0;
-        conn_set_reason(conn, REASON_HIDDEN_IO);
+        blame_hidden_calls(conn);
         return;
     }
     if (conn->phase != PHASE_COUNTING || conn->closed || conn->foreign || holds > 0 ||
