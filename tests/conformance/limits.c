@@ -182,7 +182,7 @@ CASE_WITH(pending_calls_are_bounded, SHUNT_ONLY,
     EQUAL(count_with_reason(pairs, REASON_NO_PEER), 16);
     expect_each_on_tcp(pairs);
     /* This returns once the calls have ended. The leak check would count any that had not. */
-    MUST(unshare(0));
+    MUST(setgid(getgid()));
 }
 
 STEP(wait_every_way_without_descriptors)
