@@ -25,17 +25,15 @@
 CREDENTIAL_CALL(setuid, (uid_t user), (user), user != NO_ID)
 CREDENTIAL_CALL(seteuid, (uid_t user), (user), user != NO_ID)
 CREDENTIAL_CALL(setfsuid, (uid_t user), (user), user != NO_ID)
-CREDENTIAL_CALL(setreuid, (uid_t real, uid_t effective), (real, effective),
-                (real & effective) != NO_ID)
+CREDENTIAL_CALL(setreuid, (uid_t real, uid_t effective), (real, effective), true)
 CREDENTIAL_CALL(setresuid, (uid_t real, uid_t effective, uid_t saved), (real, effective, saved),
-                (real & effective & saved) != NO_ID)
+                true)
 CREDENTIAL_CALL(setgid, (gid_t group), (group), group != NO_ID)
 CREDENTIAL_CALL(setegid, (gid_t group), (group), group != NO_ID)
 CREDENTIAL_CALL(setfsgid, (gid_t group), (group), group != NO_ID)
-CREDENTIAL_CALL(setregid, (gid_t real, gid_t effective), (real, effective),
-                (real & effective) != NO_ID)
+CREDENTIAL_CALL(setregid, (gid_t real, gid_t effective), (real, effective), true)
 CREDENTIAL_CALL(setresgid, (gid_t real, gid_t effective, gid_t saved), (real, effective, saved),
-                (real & effective & saved) != NO_ID)
+                true)
 CREDENTIAL_CALL(setgroups, (size_t count, const gid_t *groups), (count, groups), true)
 CREDENTIAL_CALL(initgroups, (const char *user, gid_t group), (user, group), true)
 /* clang-format on */

@@ -3,7 +3,7 @@
 
 #include "stream/process.h"
 
-/* As an id, this leaves the old one alone or is refused. */
+/* As a lone id this changes nothing. setreuid() and its kin renew the credentials even for it. */
 #define NO_ID (~0U)
 
 /* RDMA descriptors stop working under new credentials, and some calls refuse a second thread. */

@@ -112,6 +112,17 @@ static long wait_and_count_down(long number, const union argument *a)
 }
 
 #ifdef SYS_select
+/* Some judge a timeout only after the carry. A set that is not there ends the call if it passes. */
+static bool kernel_takes_negative(struct timeval timeout)
+{
+    const int saved_errno = errno;
+    const bool takes =
+        sys_call(SYS_select, 1, sizeof(long), NULL, NULL, &timeout) < 0 && errno == EFAULT;
+
+    errno = saved_errno;
+    return takes;
+}
+
 /* The kernel carries microseconds over into seconds, where libc's wrapper cuts them short. */
 static long select_with_carry(const union argument *a)
 {
@@ -123,7 +134,9 @@ static long select_with_carry(const union argument *a)
     struct timeval left = timeout ? *timeout : (struct timeval){0};
     const bool runs = timerisset(&left);
 
-    if (left.tv_usec >= 1000000 && (uint64_t)left.tv_sec <= INT32_MAX)
+    if ((left.tv_sec < 0 || left.tv_usec < 0) && !kernel_takes_negative(left))
+        return in_kernel(SYS_select, a);
+    if (left.tv_sec <= INT32_MAX && left.tv_sec >= INT32_MIN)
         left = (struct timeval){left.tv_sec + left.tv_usec / 1000000, left.tv_usec % 1000000};
 
     const int result =
@@ -216,11 +229,6 @@ static bool installs_filter(const union argument *a)
            (a[0].bits == SECCOMP_SET_MODE_FILTER && !pointer_is_null(a[2].pointer));
 }
 
-static long change_ids(long number, const union argument *a, unsigned all_ids)
-{
-    return all_ids == NO_ID ? in_kernel(number, a) : SUSPENDED(in_kernel(number, a));
-}
-
 static long copy_process(long number, const union argument *a)
 {
     /* A clone3 with no arguments only asks whether the kernel has it. */
@@ -280,15 +288,13 @@ static long dispatch(long number, const union argument *a)
     case SYS_setfsuid:
     case SYS_setgid:
     case SYS_setfsgid:
-        return change_ids(number, a, a[0].bits);
-    case SYS_setreuid:
-    case SYS_setregid:
-        return change_ids(number, a, a[0].bits & a[1].bits);
-    case SYS_setresuid:
-    case SYS_setresgid:
-        return change_ids(number, a, a[0].bits & a[1].bits & a[2].bits);
+        return a[0].bits == NO_ID ? in_kernel(number, a) : SUSPENDED(in_kernel(number, a));
     case SYS_prlimit64:
         return prlimit(a[0].fd, a[1].bits, a[2].pointer, a[3].pointer);
+    case SYS_setreuid:
+    case SYS_setregid:
+    case SYS_setresuid:
+    case SYS_setresgid:
     case SYS_setgroups:
     case SYS_capset:
         return SUSPENDED(in_kernel(number, a));

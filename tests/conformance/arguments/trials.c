@@ -158,6 +158,9 @@ static void make_call(const struct trial *trial, const struct twin *twin, struct
     answer->error = errno;
     if (may_wait)
         tick(0);
+    /* Some kernels leave their own ERESTARTSYS on the socket when a signal cuts a batch short. */
+    if (may_wait && trial->call->number == SYS_recvmmsg && answer->result > 0)
+        twin->getsockopt(twin->fd, SOL_SOCKET, SO_ERROR, &(int){0}, &(socklen_t){sizeof(int)});
     if ((traits & GIVES_FD) && answer->result >= 0) {
         if (answer->result != twin->fd)
             MUST(twin->close((int)answer->result));
