@@ -88,10 +88,10 @@ static bool confirm_peer(struct conn *conn)
     return true;
 }
 
-/* A connection that meets early may just not have come to its first wait. */
+/* One that meets early may not have come to its first wait, and one that has met has had some. */
 static void blame_hidden_calls(struct conn *conn)
 {
-    if (conn->effort / MEET_CALL_EFFORT < CALLS_BEFORE_BLAME)
+    if (conn->effort / MEET_CALL_EFFORT < CALLS_BEFORE_BLAME || conn->rounds > 0)
         return;
     conn->effort = 0;
     conn_set_reason(conn, REASON_HIDDEN_IO);
