@@ -133,6 +133,21 @@ static inline int sys_open(const char *path, int flags, mode_t mode)
     return (int)sys_call(SYS_openat, AT_FDCWD, path, flags | O_CLOEXEC, mode);
 }
 
+/* Reads a small file of /proc or /sys, in one call, as a string. Returns its length, or -1. */
+static inline ssize_t sys_read_text(const char *path, char *text, size_t size)
+{
+    const int fd = sys_open(path, O_RDONLY, 0);
+
+    if (fd < 0)
+        return -1;
+
+    const ssize_t length = sys_read(fd, text, size - 1);
+
+    text[length < 0 ? 0 : length] = '\0';
+    sys_close(fd);
+    return length;
+}
+
 /* poll() that does not wait. `mask` may be NULL. */
 static inline int sys_poll_now(struct pollfd *fds, size_t count, const sigset_t *mask)
 {

@@ -141,13 +141,10 @@ bool threads_await_none(uint64_t deadline)
 
 bool threads_are_alone(void)
 {
-    char text[1024] = {0};
-    const int fd = sys_open("/proc/self/stat", O_RDONLY, 0);
+    char text[1024];
 
-    if (fd < 0)
+    if (sys_read_text("/proc/self/stat", text, sizeof text) < 0)
         return false;
-    sys_read(fd, text, sizeof text - 1);
-    sys_close(fd);
 
     const char *field = strrchr(text, ')');
     if (!field || field[2] != 'Z')

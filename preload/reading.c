@@ -187,13 +187,13 @@ EXPORT ssize_t recvmsg(int fd, struct msghdr *message, int flags)
         return REAL(recvmsg)(fd, message, flags);
     if (flags & MSG_TRUNC)
         io = discarding(total_of(message), flags);
-    io.has_queue = true;
+    io.wants_queue = true;
     if (!stream_receive(fd, &io))
         return stream_received(&io, REAL(recvmsg)(fd, message, flags));
     if (io.result >= 0) {
         message->msg_namelen = message->msg_name ? 0 : message->msg_namelen;
         message->msg_flags = flags & MSG_CMSG_CLOEXEC;
-        message->msg_controllen = io.has_queue ? put_queue(message, io.queue) : 0;
+        message->msg_controllen = io.queue >= 0 ? put_queue(message, io.queue) : 0;
     }
     return io.result;
 }

@@ -125,19 +125,14 @@ bool shm_peer_is_local(const union endpoint *local, const union endpoint *peer)
 /* The number in column `column`, from 0, of a file's first line. */
 static bool read_number(const char *path, int column, unsigned long *number)
 {
-    char text[64] = {0};
+    char text[64];
     char *at = text;
-    const int fd = sys_open(path, O_RDONLY, 0);
 
-    if (fd < 0)
+    if (sys_read_text(path, text, sizeof text) <= 0)
         return false;
-
-    const ssize_t length = sys_read(fd, text, sizeof text - 1);
-
-    sys_close(fd);
     for (int i = 0; i <= column; i++)
         *number = strtoul(at, &at, 10);
-    return length > 0;
+    return true;
 }
 
 /* For a chroot. The kernel refuses an owner that has no number here before it checks any right. */

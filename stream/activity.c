@@ -15,19 +15,14 @@
 /* Falling idle and waking cost the service two turns, so a link with shorter pauses is sampled. */
 #define SHORTEST_PAUSE SECOND
 
-static uint64_t last_moved(const struct activity *activity)
-{
-    return clock_later(activity->sent_at, activity->arrived_at);
-}
-
 /* The slowest samples of all links fall together, and share one wake-up. */
 static uint64_t next_sample(const struct activity *activity, uint64_t now)
 {
-    const uint64_t share = (last_moved(activity) - activity->busy_since) / SAMPLES_PER_SPELL;
+    const uint64_t share = (activity_last(activity) - activity->busy_since) / SAMPLES_PER_SPELL;
 
     if (activity->is_sparse || share >= LONGEST_INTERVAL)
         return (now / LONGEST_INTERVAL + 1) * LONGEST_INTERVAL;
-    return last_moved(activity) + clock_later(SHORTEST_INTERVAL, share);
+    return activity_last(activity) + clock_later(SHORTEST_INTERVAL, share);
 }
 
 #define LOOKS_PER_CLOCK 256
@@ -42,7 +37,7 @@ void activity_sample(struct conn *conn)
         return;
 
     const uint64_t now = clock_now();
-    const uint64_t pause = now - last_moved(activity);
+    const uint64_t pause = now - activity_last(activity);
 
     if (link->sent != activity->sent)
         activity->sent_at = now;
@@ -66,7 +61,8 @@ void activity_check(struct conn *conn, uint64_t now)
     activity_sample(conn);
     if (activity_is_idle(conn))
         return;
-    if (now < last_moved(activity) + (activity->is_sparse ? SHORTEST_PAUSE : SHORTEST_INTERVAL)) {
+    if (now <
+        activity_last(activity) + (activity->is_sparse ? SHORTEST_PAUSE : SHORTEST_INTERVAL)) {
         service_wake_at(&conn->task, next_sample(activity, now));
         return;
     }
@@ -84,7 +80,7 @@ void activity_note_empty_look(struct conn *conn)
 
     const uint64_t now = clock_now();
 
-    if (now < clock_later(last_moved(activity), activity->inspected_at) + INSPECTION_INTERVAL)
+    if (now < clock_later(activity_last(activity), activity->inspected_at) + INSPECTION_INTERVAL)
         return;
     activity->inspected_at = now;
     if (sys_events_now(conn_doorbell(conn), POLLIN))

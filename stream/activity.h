@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include "base/clock.h"
 #include "stream/conn.h"
 
 /* Notes the time, if the link's offsets have moved. */
@@ -18,6 +19,12 @@ void activity_check(struct conn *conn, uint64_t now);
  * the service off its core, so on a quiet link it looks for the peer's end itself, now and then.
  */
 void activity_note_empty_look(struct conn *conn);
+
+/* In either direction. */
+static inline uint64_t activity_last(const struct activity *activity)
+{
+    return clock_later(activity->sent_at, activity->arrived_at);
+}
 
 static inline bool activity_is_idle(const struct conn *conn)
 {

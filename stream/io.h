@@ -27,9 +27,9 @@ struct io {
     bool faults;              /* after `bytes` comes a buffer that is not there */
     struct file_source *file; /* for sendfile(): where `bytes` is refilled from */
 
-    ssize_t result; /* of a served call; errno goes with it */
-    bool has_queue; /* recvmsg() sets this, and it stays set if TCP_INQ is on */
-    int queue;
+    ssize_t result;   /* of a served call; errno goes with it */
+    bool wants_queue; /* for recvmsg(): a served call that succeeds then sets `queue` */
+    int queue;        /* TCP_INQ's count, or -1 if that is off */
 
     struct conn *conn; /* of a call that is left to the kernel */
     uint64_t generation;

@@ -65,9 +65,10 @@ void neglect_check(struct conn *conn, uint64_t now)
 {
     struct neglect *neglect = &conn->neglect;
     const uint64_t limit = settings.stall_timeout_ms * MILLISECOND;
+    const uint64_t received = bytes_received(conn);
 
-    if (neglect->received != bytes_received(conn))
-        end_spell(conn, bytes_received(conn));
+    if (neglect->received != received)
+        end_spell(conn, received);
     if (conn->closed || !kernel_would_wake_more(conn)) {
         neglect->since = neglect->overdue = 0;
         return;

@@ -32,28 +32,19 @@ static struct {
     struct netdev device;
 } last;
 
-static int open_file(const char *folder, const char *name, const char *file)
+static const char *path_of(const char *folder, const char *name, const char *file,
+                           char path[PATH_SIZE])
 {
-    char path[PATH_SIZE];
-
-    snprintf(path, sizeof path, "%s/%s/%s", folder, name, file);
-    return sys_open(path, O_RDONLY, 0);
+    snprintf(path, PATH_SIZE, "%s/%s/%s", folder, name, file);
+    return path;
 }
 
 static int read_text(const char *folder, const char *name, const char *file, char *text,
                      size_t size)
 {
-    const int fd = open_file(folder, name, file);
+    char path[PATH_SIZE];
 
-    if (fd < 0)
-        return errno;
-
-    const ssize_t length = sys_read(fd, text, size - 1);
-    const int error = length < 0 ? errno : 0;
-
-    text[length < 0 ? 0 : length] = '\0';
-    sys_close(fd);
-    return error;
+    return sys_read_text(path_of(folder, name, file, path), text, size) < 0 ? errno : 0;
 }
 
 /* Leaves `number` alone on failure. */
@@ -118,6 +109,7 @@ static int take_entries(int folder, bool is_top, struct netdev *device)
 static int visit(const char *name, bool is_top, struct netdev *device)
 {
     char uevent[128];
+    char path[PATH_SIZE];
     int error = read_text(SYSFS, name, "uevent", uevent, sizeof uevent);
 
     if (error != 0)
@@ -125,7 +117,7 @@ static int visit(const char *name, bool is_top, struct netdev *device)
     for (size_t i = 0; i < COUNT_OF(tunnel_types); i++)
         device->tunnels |= strstr(uevent, tunnel_types[i]) != NULL;
 
-    const int folder = open_file(SYSFS, name, "");
+    const int folder = sys_open(path_of(SYSFS, name, "", path), O_RDONLY, 0);
 
     if (folder < 0)
         return errno;

@@ -192,9 +192,8 @@ static ssize_t serve(struct conn *conn, struct io *io)
                            : UNLIKELY(takes_nothing) ? peek(&wait, io)
                                                      : read_and_wait(&wait, io);
 
-    io->has_queue = io->has_queue && (result < 0 || mode_reports_queue(conn));
-    if (io->has_queue && result >= 0)
-        io->queue = queue_of(conn);
+    if (io->wants_queue && result >= 0)
+        io->queue = mode_reports_queue(conn) ? queue_of(conn) : -1;
     if (LIKELY(conn->descriptors > 0))
         conn->calls--;
     else

@@ -47,8 +47,7 @@ static void amend_times(struct conn *conn, struct tcp_info *info)
 
     info->tcpi_last_data_sent = since(info->tcpi_last_data_sent, activity->sent_at, now);
     info->tcpi_last_data_recv = since(info->tcpi_last_data_recv, activity->arrived_at, now);
-    info->tcpi_last_ack_recv =
-        since(info->tcpi_last_ack_recv, clock_later(activity->sent_at, activity->arrived_at), now);
+    info->tcpi_last_ack_recv = since(info->tcpi_last_ack_recv, activity_last(activity), now);
 }
 
 /* A shutdown crosses the link at once, but its FIN waits until the last byte has been read. */
