@@ -55,6 +55,7 @@ static struct {
 } scene;
 
 static unsigned enumerated;
+static volatile sig_atomic_t ticks;
 
 #define APPEND(text, ...) \
     (void)snprintf((text) + strlen(text), sizeof(text) - strlen(text), __VA_ARGS__)
@@ -112,20 +113,30 @@ static void name_trial(const struct trial *trial)
     trying("%s", progress->trial);
 }
 
+static void count_tick(int number)
+{
+    (void)number;
+    ticks++;
+}
+
 static void tick(long microseconds)
 {
-    const struct itimerval timer = {{0, microseconds}, {0, microseconds}};
+    const struct timeval period = {microseconds / 1000000, microseconds % 1000000};
 
-    MUST(setitimer(ITIMER_REAL, &timer, NULL));
+    MUST(setitimer(ITIMER_REAL, &(struct itimerval){period, period}, NULL));
+}
+
+static long sleeps_so_far(void)
+{
+    struct rusage usage;
+
+    MUST(getrusage(RUSAGE_THREAD, &usage));
+    return usage.ru_nvcsw;
 }
 
 /* On the machines that Shunt runs on, every argument of these calls travels as a long does. */
-static long invoke(const struct trial *trial, const struct twin *twin, const long *a)
+static long invoke(const struct trial *trial, long (*function)(long, ...), const long *a)
 {
-    const char *name = trial->is_raw ? "syscall" : trial->call->name;
-    long (*function)(long, ...) =
-        twin == &kernel_twin ? libc_function(name) : dlsym(RTLD_DEFAULT, name);
-
     errno = UNTOUCHED;
     if (trial->is_raw)
         return function(trial->call->number, a[0], a[1], a[2], a[3], a[4], a[5]);
@@ -137,10 +148,38 @@ static long invoke(const struct trial *trial, const struct twin *twin, const lon
     return trial->call->traits & GIVES_LONG ? result : (int)result;
 }
 
+/*
+ * The answer can depend on when the signal comes: the kernel's read of 0 bytes gives EINTR if it is
+ * already pending, and 0 if it ends the sleep. So both twins must be asleep by then. A call that
+ * was not has done nothing, and is made again with more time.
+ */
+static long invoke_and_interrupt(const struct trial *trial, long (*function)(long, ...),
+                                 const long *arguments)
+{
+    for (long microseconds = TICK_US;; microseconds *= 2) {
+        const long sleeps = sleeps_so_far();
+
+        ticks = 0;
+        tick(microseconds);
+
+        const long result = invoke(trial, function, arguments);
+        const int error = errno;
+        const bool came_early = ticks > 0 && sleeps_so_far() == sleeps;
+
+        tick(0);
+        errno = error;
+        if (result >= 0 || error != EINTR || !came_early)
+            return result;
+    }
+}
+
 static void make_call(const struct trial *trial, const struct twin *twin, struct answer *answer)
 {
     const unsigned traits = traits_of(trial);
     const bool may_wait = (traits & FOREVER) || trial->state == BLOCKING;
+    const char *name = trial->is_raw ? "syscall" : trial->call->name;
+    long (*function)(long, ...) =
+        twin == &kernel_twin ? libc_function(name) : dlsym(RTLD_DEFAULT, name);
     long arguments[PARAMETERS];
 
     reset_memory();
@@ -152,12 +191,9 @@ static void make_call(const struct trial *trial, const struct twin *twin, struct
     if (trial->call->assemble)
         trial->call->assemble(arguments);
     handled = 0;
-    if (may_wait)
-        tick(TICK_US);
-    answer->result = invoke(trial, twin, arguments);
+    answer->result = may_wait ? invoke_and_interrupt(trial, function, arguments)
+                              : invoke(trial, function, arguments);
     answer->error = errno;
-    if (may_wait)
-        tick(0);
     /* Some kernels leave their own ERESTARTSYS on the socket when a signal cuts a batch short. */
     if (may_wait && trial->call->number == SYS_recvmmsg && answer->result > 0)
         twin->getsockopt(twin->fd, SOL_SOCKET, SO_ERROR, &(int){0}, &(socklen_t){sizeof(int)});
@@ -379,11 +415,6 @@ static void try_combination(const struct signature *call, enum state state, uint
         run_trial(&trial);
 }
 
-static void do_nothing(int number)
-{
-    (void)number;
-}
-
 static void run_trials(const struct signature *calls)
 {
     uint64_t random = options.seed;
@@ -393,7 +424,7 @@ static void run_trials(const struct signature *calls)
     limit.rlim_cur = DESCRIPTOR_LIMIT;
     MUST(setrlimit(RLIMIT_NOFILE, &limit));
     handle(SIGPIPE, count_signal, 0);
-    handle(SIGALRM, do_nothing, 0);
+    handle(SIGALRM, count_tick, 0);
     map_memory();
     prepare_twins();
     for (enum state state = 0; state < STATES; state++) {
