@@ -59,6 +59,11 @@ bool endpoint_same_address(const union endpoint *a, const union endpoint *b)
     return a->v4.sin_addr.s_addr == b->v4.sin_addr.s_addr;
 }
 
+bool endpoint_equal(const union endpoint *a, const union endpoint *b)
+{
+    return endpoint_same_address(a, b) && endpoint_port(a) == endpoint_port(b);
+}
+
 const char *endpoint_format(const union endpoint *endpoint, char text[ENDPOINT_TEXT_SIZE])
 {
     const bool v6 = endpoint->any.sa_family == AF_INET6;

@@ -20,6 +20,7 @@ socklen_t endpoint_length(const union endpoint *endpoint);
 uint16_t endpoint_port(const union endpoint *endpoint);
 bool endpoint_is_loopback(const union endpoint *endpoint);
 bool endpoint_same_address(const union endpoint *a, const union endpoint *b);
+bool endpoint_equal(const union endpoint *a, const union endpoint *b);
 
 /* Writes "192.0.2.1:80" or "[2001:db8::1]:80", and returns `text`. */
 const char *endpoint_format(const union endpoint *endpoint, char text[ENDPOINT_TEXT_SIZE]);

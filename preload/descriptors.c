@@ -105,9 +105,15 @@ static bool is_open(int fd)
     return open;
 }
 
+/* A vfork() child replaces only its own copy of such a descriptor. */
+static bool must_vacate(int target)
+{
+    return is_guarded(target) && !vfork_is_child;
+}
+
 static void clear_target(int fd, int target)
 {
-    if (is_guarded(target) && !vfork_is_child) {
+    if (must_vacate(target)) {
         stream_vacate();
         own_fd_unguard(target);
     }
@@ -125,7 +131,7 @@ static int copy_onto(int fd, int target, int flags)
     /* Within a task the service thread may hold a low descriptor, which could be the target. */
     const bool pauses = own_fd_next(0) >= 0 && signal_state.depth == 0 &&
                         !service_is_this_thread() && !self_is_borrowed();
-    const bool evicts = is_guarded(target) && !vfork_is_child;
+    const bool evicts = must_vacate(target);
 
     if (evicts)
         records_hold();

@@ -25,8 +25,7 @@ static struct list listeners;
 
 static bool same_port(const struct listener *a, const struct listener *b)
 {
-    return endpoint_same_address(&a->request->local, &b->request->local) &&
-           endpoint_port(&a->request->local) == endpoint_port(&b->request->local);
+    return endpoint_equal(&a->request->local, &b->request->local);
 }
 
 static void share_port(struct listener *listener, const struct listener *with)

@@ -1,18 +1,13 @@
 #include "shm/greeting.h"
 
 #include "base/own_fd.h"
+#include "base/rights.h"
 #include "base/sys.h"
 #include "shm/doorbell.h"
 #include "shm/layout.h"
 
 #include <errno.h>
 #include <stdio.h>
-#include <string.h>
-
-union attachment {
-    struct cmsghdr header;
-    char space[CMSG_SPACE(sizeof(int))];
-};
 
 socklen_t shm_meeting_address(struct sockaddr_un *address, const union endpoint *client,
                               const union endpoint *server)
@@ -32,32 +27,9 @@ socklen_t shm_meeting_address(struct sockaddr_un *address, const union endpoint 
 
 bool shm_greeting_send(int fd, struct shm_greeting greeting, int file)
 {
-    union attachment attachment = {.space = {0}};
-    struct iovec piece = {&greeting, sizeof greeting};
-    struct msghdr message = {.msg_iov = &piece, .msg_iovlen = 1};
-
     greeting.magic = SHM_MAGIC;
     greeting.version = SHM_VERSION;
-    if (file >= 0) {
-        attachment.header.cmsg_len = CMSG_LEN(sizeof file);
-        attachment.header.cmsg_level = SOL_SOCKET;
-        attachment.header.cmsg_type = SCM_RIGHTS;
-        memcpy(attachment.space + CMSG_LEN(0), &file, sizeof file);
-        message.msg_control = &attachment;
-        message.msg_controllen = sizeof attachment;
-    }
-    return sys_sendmsg(fd, &message, MSG_DONTWAIT | MSG_NOSIGNAL) == sizeof greeting;
-}
-
-static int attached_file(const struct msghdr *message)
-{
-    const struct cmsghdr *const header = CMSG_FIRSTHDR(message);
-    int file = -1;
-
-    if (header && header->cmsg_level == SOL_SOCKET && header->cmsg_type == SCM_RIGHTS &&
-        header->cmsg_len == CMSG_LEN(sizeof file))
-        memcpy(&file, CMSG_DATA(header), sizeof file);
-    return file;
+    return rights_send(fd, &greeting, sizeof greeting, file, MSG_DONTWAIT) == sizeof greeting;
 }
 
 /* Only a file in memory is sure to close at once. Returns it as one of the library's, or -1. */
@@ -91,29 +63,22 @@ static enum shm_hearing judge(struct shm_greeting *greeting, size_t length)
 
 enum shm_hearing shm_greeting_receive(int fd, struct shm_greeting *greeting, int *file)
 {
-    union attachment attachment;
-    struct iovec piece = {greeting, sizeof *greeting};
-
     /* A peek leaves every file with the socket: see shm/doorbell.h. */
-    struct msghdr message = {.msg_iov = &piece,
-                             .msg_iovlen = 1,
-                             .msg_control = &attachment,
-                             .msg_controllen = CMSG_LEN(sizeof *file)};
-    const ssize_t length = sys_recvmsg(fd, &message, MSG_DONTWAIT | MSG_PEEK | MSG_CMSG_CLOEXEC);
+    const struct rights_received got =
+        rights_receive(fd, greeting, sizeof *greeting, MSG_DONTWAIT | MSG_PEEK);
 
     *file = -1;
-    if (length < 0)
+    if (got.length < 0)
         return errno == EAGAIN ? SHM_HEARD_NOTHING_YET : SHM_HEARD_NONSENSE;
 
     bool unwanted;
-    const int attached = adopt_if_in_memory(attached_file(&message), &unwanted);
-    const bool cut_short = message.msg_flags & MSG_CTRUNC;
-    const enum shm_hearing hearing = unwanted || (cut_short && attached >= 0)
+    const int attached = adopt_if_in_memory(got.file, &unwanted);
+    const enum shm_hearing hearing = unwanted || (got.cut_short && attached >= 0)
                                          ? SHM_HEARD_NONSENSE
-                                         : judge(greeting, (size_t)length);
+                                         : judge(greeting, (size_t)got.length);
 
-    if (!unwanted && !cut_short)
-        sys_recv(fd, &(struct shm_greeting){0}, (size_t)length, MSG_DONTWAIT);
+    if (!unwanted && !got.cut_short)
+        sys_recv(fd, &(struct shm_greeting){0}, (size_t)got.length, MSG_DONTWAIT);
     if (hearing == SHM_HEARD_GREETING)
         *file = attached;
     else

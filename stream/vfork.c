@@ -1,6 +1,7 @@
 #include "stream/vfork.h"
 
 #include "base/own_fd.h"
+#include "base/rights.h"
 #include "base/sys.h"
 #include "stream/engine.h"
 #include "stream/escape.h"
@@ -9,49 +10,27 @@
 #include "stream/process.h"
 #include "stream/table.h"
 
-#include <string.h>
+#include <errno.h>
 
 struct survey {
     bool needs_attendant;
     bool needs_fork;
 };
 
-/* The attendant's answer bears the descriptor as the parent now has it, which may be a stand-in. */
-struct answer {
-    int fd;
-    struct iovec piece;
-    _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(int))];
-    struct msghdr message;
-};
-
 __thread bool vfork_is_child;
 static __thread int to_attendant = -1;
 static _Atomic unsigned children;
 
-static struct cmsghdr *prepare_answer(struct answer *answer)
-{
-    answer->piece = (struct iovec){&answer->fd, sizeof answer->fd};
-    answer->message = (struct msghdr){.msg_iov = &answer->piece,
-                                      .msg_iovlen = 1,
-                                      .msg_control = answer->control,
-                                      .msg_controllen = sizeof answer->control};
-    return CMSG_FIRSTHDR(&answer->message);
-}
-
+/* Its answer bears the descriptor as the parent now has it, which may be a stand-in. */
 static void attend(void *argument)
 {
     const int to_child = (int)(intptr_t)argument;
-    struct answer answer = {0};
+    int fd;
 
-    while (sys_recv(to_child, &answer.fd, sizeof answer.fd, 0) == sizeof answer.fd) {
-        struct cmsghdr *rights = prepare_answer(&answer);
-
-        stream_escape(answer.fd);
-        *rights = (struct cmsghdr){
-            .cmsg_len = CMSG_LEN(sizeof(int)), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
-        memcpy(CMSG_DATA(rights), &answer.fd, sizeof answer.fd);
-        if (sys_sendmsg(to_child, &answer.message, MSG_NOSIGNAL) < 0)
-            sys_send(to_child, &answer.fd, sizeof answer.fd, MSG_NOSIGNAL);
+    while (sys_recv(to_child, &fd, sizeof fd, 0) == sizeof fd) {
+        stream_escape(fd);
+        if (rights_send(to_child, &fd, sizeof fd, fd, 0) < 0)
+            rights_send(to_child, &fd, sizeof fd, -1, 0);
     }
     own_fd_close(to_child);
 }
@@ -136,11 +115,6 @@ bool vfork_is_under_way(void)
     return children > 0;
 }
 
-static bool is_same(const union endpoint *one, const union endpoint *other)
-{
-    return endpoint_same_address(one, other) && endpoint_port(one) == endpoint_port(other);
-}
-
 /* The child may have given the number to something else. */
 static bool still_names(int fd, const struct conn *conn)
 {
@@ -148,25 +122,20 @@ static bool still_names(int fd, const struct conn *conn)
     union endpoint peer;
 
     return kernel_own_address(fd, &local) && kernel_peer_address(fd, &peer) &&
-           is_same(&local, &conn->facts.local) && is_same(&peer, &conn->facts.peer);
+           endpoint_equal(&local, &conn->facts.local) && endpoint_equal(&peer, &conn->facts.peer);
 }
 
 /* Returns the parent's descriptor, or -1. */
 static int ask_attendant(int fd)
 {
-    struct answer answer = {0};
-    const struct cmsghdr *rights = prepare_answer(&answer);
-    ssize_t count = sys_send(to_attendant, &fd, sizeof fd, MSG_NOSIGNAL);
-    int parents = -1;
+    struct rights_received answer;
 
-    if (count < 0)
+    if (sys_send(to_attendant, &fd, sizeof fd, MSG_NOSIGNAL) < 0)
         return -1;
     do
-        count = sys_recvmsg(to_attendant, &answer.message, MSG_CMSG_CLOEXEC);
-    while (count < 0 && errno == EINTR);
-    if (count > 0 && rights->cmsg_len == CMSG_LEN(sizeof parents))
-        memcpy(&parents, CMSG_DATA(rights), sizeof parents);
-    return parents;
+        answer = rights_receive(to_attendant, &fd, sizeof fd, 0);
+    while (answer.length < 0 && errno == EINTR);
+    return answer.file;
 }
 
 static void have_handed_back(int fd, const struct conn *conn)

@@ -195,22 +195,14 @@ CASE_WITH(spinning_stops_on_a_shared_core, NATIVE, "SHUNT_SPIN_US=500")
     CHECK(processor_ms() - used < (int64_t)rounds / 4);
 }
 
-static long switches(void)
-{
-    struct rusage usage;
-
-    MUST(getrusage(RUSAGE_SELF, &usage));
-    return usage.ru_nvcsw;
-}
-
 /* In a quiet half second nothing wakes but the nap itself, and no thread spins. */
 static bool half_a_second_is_quiet(void)
 {
-    const long before = switches();
+    const long before = sleeps_of(RUSAGE_SELF);
     const int64_t used = processor_ms();
 
     nap_ms(500);
-    return switches() - before <= 1 && processor_ms() - used < 25;
+    return sleeps_of(RUSAGE_SELF) - before <= 1 && processor_ms() - used < 25;
 }
 
 CASE(idle_uses_no_processor, 0)

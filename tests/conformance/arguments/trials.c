@@ -126,14 +126,6 @@ static void tick(long microseconds)
     MUST(setitimer(ITIMER_REAL, &(struct itimerval){period, period}, NULL));
 }
 
-static long sleeps_so_far(void)
-{
-    struct rusage usage;
-
-    MUST(getrusage(RUSAGE_THREAD, &usage));
-    return usage.ru_nvcsw;
-}
-
 /* On the machines that Shunt runs on, every argument of these calls travels as a long does. */
 static long invoke(const struct trial *trial, long (*function)(long, ...), const long *a)
 {
@@ -157,14 +149,14 @@ static long invoke_and_interrupt(const struct trial *trial, long (*function)(lon
                                  const long *arguments)
 {
     for (long microseconds = TICK_US;; microseconds *= 2) {
-        const long sleeps = sleeps_so_far();
+        const long sleeps = sleeps_of(RUSAGE_THREAD);
 
         ticks = 0;
         tick(microseconds);
 
         const long result = invoke(trial, function, arguments);
         const int error = errno;
-        const bool came_early = ticks > 0 && sleeps_so_far() == sleeps;
+        const bool came_early = ticks > 0 && sleeps_of(RUSAGE_THREAD) == sleeps;
 
         tick(0);
         errno = error;

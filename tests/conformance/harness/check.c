@@ -11,6 +11,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -136,6 +137,14 @@ void nap_ms(int milliseconds)
 
     while (nanosleep(&left, &left) != 0 && errno == EINTR)
         continue;
+}
+
+long sleeps_of(int who)
+{
+    struct rusage usage;
+
+    MUST(getrusage(who, &usage));
+    return usage.ru_nvcsw;
 }
 
 int patience_ms(void)

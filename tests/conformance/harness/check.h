@@ -91,6 +91,7 @@ void await_more(int64_t since, const char *text, const char *file, int line);
 int patience_ms(void);
 int64_t now_ms(void);
 void nap_ms(int milliseconds);
+long sleeps_of(int who); /* voluntary context switches, of RUSAGE_SELF or RUSAGE_THREAD */
 
 /* How long a case watches to see that nothing happens. */
 #define QUIET_MS 30

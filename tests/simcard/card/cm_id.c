@@ -203,8 +203,7 @@ struct id *id_find(uint32_t number)
 
 static struct id *id_bound_to(const union endpoint *address)
 {
-    FIND_ID(id, id->owns_port && endpoint_same_address(id_source(id), address) &&
-                    endpoint_port(id_source(id)) == endpoint_port(address));
+    FIND_ID(id, id->owns_port && endpoint_equal(id_source(id), address));
 }
 
 static struct id *id_connected_by(uint32_t queue_pair)
