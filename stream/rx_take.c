@@ -144,9 +144,12 @@ static ssize_t take_once(struct conn *conn, struct cursor *to, enum link_take ta
         return take_after_link(conn, to, take);
     if (rx->state == RX_LINK && conn->link->arrived > conn->link->consumed)
         return (ssize_t)rx_take_link(conn, to, take);
-    if (rx->state == RX_ORPHANED) {
+    /* A replay can overtake NOTE_RESUMED, and a wait past libc has then seen it already. */
+    if (rx->state == RX_STOPPED || rx->state == RX_ORPHANED) {
+        const enum rx_state before = rx->state;
+
         rx_inspect(conn);
-        if (rx->state != RX_ORPHANED)
+        if (rx->state != before)
             return RETRY;
     }
     return rx->ended ? 0 : -EAGAIN;

@@ -261,6 +261,20 @@ CASE_WITH(net_catches_a_poll, 0, SHORT_NET)
     expect_net(p);
 }
 
+/* The replay can overtake the link's word that it is coming, and this poll sees it first. */
+CASE_WITH(net_catches_a_poll_that_spins, 0, SHORT_NET)
+{
+    const struct pair p = warm_pair();
+    const __auto_type hidden_poll = HIDDEN(poll);
+    const int64_t deadline = now_ms() + patience_ms();
+
+    put(p.near, FEW);
+    while (hidden_poll(&(struct pollfd){p.far->fd, POLLIN, 0}, 1, 0) == 0)
+        CHECK(now_ms() < deadline);
+    EQUAL(recv_once(p.far, FEW, MSG_DONTWAIT), FEW);
+    expect_net(p);
+}
+
 /* Returns whether the wait was woken, and has not just run out. */
 static bool serve_by_the_tick(struct pair p)
 {
