@@ -1,14 +1,17 @@
 # Builds libshunt.so and shunt. The other targets are in mk/, one file for each.
 
 BUILD ?= build
-VERSION := 0.1.0
+VERSION := 0.2.0
 
 CFLAGS ?= -O2 -g
 WARNINGS := -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wformat=2 -Wvla \
 	-Wundef -Wpointer-arith -Wwrite-strings $(if $(WERROR),-Werror)
 SANITIZERS := $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all -fno-omit-frame-pointer)
-ALL_CPPFLAGS := -I. -D_GNU_SOURCE -DSHUNT_VERSION='"$(VERSION)"' $(CPPFLAGS)
+ALL_CPPFLAGS := -I. -D_GNU_SOURCE -include base/compat.h -DSHUNT_VERSION='"$(VERSION)"' $(CPPFLAGS)
 ALL_CFLAGS = -std=gnu11 -pthread $(WARNINGS) $(WHOLE_PROGRAM) $(SANITIZERS) $(CFLAGS)
+
+# Before glibc 2.34 these are libraries apart. librt has calls that base/real.h must find at the start.
+override LDFLAGS += -Wl,--push-state,--no-as-needed,-ldl,-lrt,--pop-state
 
 # Fortified headers define inline functions under the very names that preload/ exports.
 LAYER_CFLAGS := -fPIC -fvisibility=hidden -ftls-model=initial-exec -U_FORTIFY_SOURCE \
@@ -23,8 +26,11 @@ LTO ?= $(if $(IS_CLANG)$(SANITIZE),,-flto=auto -ffat-lto-objects \
 	--param inline-unit-growth=400 --param max-inline-insns-single=200)
 WHOLE_PROGRAM := -fno-lto
 
-LAYERS := preload wait stream sdp shm bcopy zcopy rdma link config base
+LAYERS := preload wait process socket/call socket/life socket/shifted socket/core stream peer \
+	sdp/service sdp/ops sdp shm shm/folder bcopy zcopy rdma link event config stats base/os base
 objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(wildcard $(addsuffix /*.c,$(1))))
+
+COMMAND_FOLDERS := cli cli/run cli/stat cli/check cli/doctor
 
 # What base/clock.h needs, for the tools that link no more of the library.
 CLOCK := $(BUILD)/obj/base/libc.o $(BUILD)/obj/base/real.o
@@ -47,11 +53,11 @@ $(BUILD)/libshunt.so: $(call objects,$(LAYERS))
 $(BUILD)/libcore.a: $(call objects,$(filter-out preload,$(LAYERS)))
 	rm -f $@ && $(AR) rcs $@ $^
 
-$(BUILD)/shunt: $(call objects,cli) $(BUILD)/libcore.a
+$(BUILD)/shunt: $(call objects,$(COMMAND_FOLDERS)) $(BUILD)/libcore.a
 	$(CC) $(ALL_CFLAGS) -Wl,--gc-sections $(LDFLAGS) $^ -o $@
 
 clean:
 	rm -rf $(BUILD)
 
 include $(sort $(wildcard mk/*.mk))
--include $(wildcard $(BUILD)/obj/*/*.d)
+-include $(wildcard $(patsubst %,$(BUILD)/obj/%/*.d,$(LAYERS) $(COMMAND_FOLDERS)))

@@ -19,6 +19,16 @@ static inline uint64_t clock_now(void)
     return (uint64_t)now.tv_sec * SECOND + (uint64_t)now.tv_nsec;
 }
 
+/* Cheaper than clock_now(), and within a factor of a few of nanoseconds. For short gaps only. */
+static inline uint64_t clock_ticks(void)
+{
+#if defined(__x86_64__)
+    return __builtin_ia32_rdtsc() / 2;
+#else
+    return clock_now();
+#endif
+}
+
 static inline uint64_t clock_earlier(uint64_t a, uint64_t b)
 {
     return a < b ? a : b;

@@ -14,13 +14,6 @@
 #define HOT_INLINE inline __attribute__((always_inline))
 #define OUT_OF_LINE __attribute__((noinline))
 
-/* On the way of every short connection. The linker inlines these, or puts them on a few pages. */
-#define OFTEN inline __attribute__((hot))
-#define OFTEN_OUT_OF_LINE __attribute__((hot, noinline))
-
-/* What those functions read and write shares a page, where large arrays would scatter it. */
-#define OFTEN_DATA __attribute__((section(".data.often")))
-
 static inline size_t min_size(size_t a, size_t b)
 {
     return a < b ? a : b;

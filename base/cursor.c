@@ -53,6 +53,15 @@ void cursor_scatter(struct cursor *to, const void *from, size_t length)
     }
 }
 
+size_t cursor_before_piece(const struct cursor *cursor, size_t length)
+{
+    struct cursor rest = *cursor;
+
+    while (rest.left > 0 && rest.piece < length)
+        take(&rest, rest.piece);
+    return cursor->left - rest.left;
+}
+
 size_t cursor_describe(const struct cursor *cursor, size_t limit, struct iovec *pieces,
                        size_t capacity)
 {

@@ -53,6 +53,9 @@ static inline void cursor_write(struct cursor *to, const void *from, size_t leng
     cursor_advance_in_piece(to, length);
 }
 
+/* How many bytes come before the first piece of at least `length`; all if there is none. */
+size_t cursor_before_piece(const struct cursor *cursor, size_t length);
+
 /* Describes up to `limit` bytes in at most `capacity` pieces, and returns how many pieces. */
 size_t cursor_describe(const struct cursor *cursor, size_t limit, struct iovec *pieces,
                        size_t capacity);

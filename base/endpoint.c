@@ -16,7 +16,7 @@ static void unmap(union endpoint *endpoint)
     endpoint->v4 = v4;
 }
 
-OFTEN bool endpoint_set(union endpoint *endpoint, const struct sockaddr *address, socklen_t length)
+bool endpoint_set(union endpoint *endpoint, const struct sockaddr *address, socklen_t length)
 {
     memset(endpoint, 0, sizeof *endpoint);
     if (length >= sizeof endpoint->v4 && address->sa_family == AF_INET) {

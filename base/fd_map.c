@@ -2,7 +2,7 @@
 
 #include "base/sys.h"
 
-OFTEN bool fd_map_set(struct fd_map *map, int fd, void *value)
+bool fd_map_set(struct fd_map *map, int fd, void *value)
 {
     if (fd < 0 || fd >= FD_LIMIT)
         return false;

@@ -28,11 +28,5 @@ static inline void *fd_map_get(const struct fd_map *map, int fd)
 /* False if `fd` is too high or memory is short. Clearing a slot that was set never fails. */
 bool fd_map_set(struct fd_map *map, int fd, void *value);
 
-/* For a slot that was set. */
-static inline void fd_map_clear(struct fd_map *map, int fd)
-{
-    atomic_store_explicit(&map->slots[fd], NULL, memory_order_release);
-}
-
 /* The lowest descriptor from `fd` up that maps to `value`, or -1. */
 int fd_map_find(const struct fd_map *map, int fd, const void *value);

@@ -25,7 +25,7 @@ static int next_ppoll(struct pollfd *fds, nfds_t count, const struct timespec *t
     return REAL(ppoll)(fds, count, timeout, mask);
 }
 
-OFTEN_DATA struct libc_calls libc = {next_syscall, clock_gettime, next_ppoll};
+struct libc_calls libc = {next_syscall, clock_gettime, next_ppoll};
 
 /* Not on first use: that may be in a signal handler or an allocator, and dlopen() allocates. */
 __attribute__((constructor(101))) static void find_libc(void)

@@ -37,6 +37,14 @@ static inline void list_append(struct list *list, struct list_node *node)
     list->length++;
 }
 
+static inline void list_prepend(struct list *list, struct list_node *node)
+{
+    *node = (struct list_node){.next = list->first, .listed = true};
+    *(list->first ? &list->first->previous : &list->last) = node;
+    list->first = node;
+    list->length++;
+}
+
 /* Does nothing to a node that is in no list. */
 static inline void list_remove(struct list *list, struct list_node *node)
 {

@@ -38,3 +38,9 @@ void lock_wait(struct lock *lock)
     while (atomic_exchange_explicit(&lock->state, LOCK_WANTED, memory_order_acquire) != LOCK_FREE)
         futex_wait(&lock->state, LOCK_WANTED, NEVER);
 }
+
+OUT_OF_LINE void lock_pass_on(struct lock *lock)
+{
+    atomic_store_explicit(&lock->state, LOCK_FREE, memory_order_release);
+    futex_wake(&lock->state, 1);
+}

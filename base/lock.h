@@ -25,6 +25,7 @@ void futex_wait(_Atomic uint32_t *word, uint32_t expected, uint64_t deadline);
 void futex_wake(_Atomic uint32_t *word, int waiters);
 
 void lock_wait(struct lock *lock);
+void lock_pass_on(struct lock *lock);
 
 static inline void lock_take(struct lock *lock)
 {
@@ -35,9 +36,17 @@ static inline void lock_take(struct lock *lock)
         lock_wait(lock);
 }
 
+static inline bool lock_try(struct lock *lock)
+{
+    uint32_t expected = LOCK_FREE;
+
+    return atomic_compare_exchange_strong_explicit(&lock->state, &expected, LOCK_HELD,
+                                                   memory_order_acquire, memory_order_relaxed);
+}
+
+/* A lock that is wanted stays held for lock_pass_on(). */
 static inline void lock_release(struct lock *lock)
 {
-    if (UNLIKELY(atomic_exchange_explicit(&lock->state, LOCK_FREE, memory_order_release) ==
-                 LOCK_WANTED))
-        futex_wake(&lock->state, 1);
+    if (UNLIKELY(atomic_fetch_sub_explicit(&lock->state, 1, memory_order_release) != LOCK_HELD))
+        lock_pass_on(lock);
 }

@@ -24,7 +24,7 @@ static void *carve(struct pool *pool)
     return pool->fresh + pool->fresh_size;
 }
 
-OFTEN void *pool_take(struct pool *pool)
+void *pool_take(struct pool *pool)
 {
     lock_take(&pool->lock);
     void *object = pool->free;
@@ -36,7 +36,7 @@ OFTEN void *pool_take(struct pool *pool)
     return object;
 }
 
-OFTEN void pool_give(struct pool *pool, void *object)
+void pool_give(struct pool *pool, void *object)
 {
     lock_take(&pool->lock);
     *next_free(pool, object) = pool->free;

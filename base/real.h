@@ -31,8 +31,13 @@
 
 /* glibc declares this only for fortified programs. */
 int __vdprintf_chk(int fd, int level, const char *format, va_list values);
+int __register_atfork(void (*prepare)(void), void (*parent)(void), void (*child)(void), void *dso);
 
-/* Every libc that Shunt runs on must have these: a dlsym() that fails calls malloc(). */
+#if !__GLIBC_PREREQ(2, 39)
+__typeof__(posix_spawn) pidfd_spawn, pidfd_spawnp;
+#endif
+
+/* One that the libc lacks fails with ENOSYS, unless base/real.c has a substitute. */
 /* clang-format off */
 #define REAL_CALLS(X) \
     X(read) X(readv) X(recv) X(recvfrom) X(recvmsg) X(recvmmsg) X(preadv2) \
@@ -49,6 +54,7 @@ int __vdprintf_chk(int fd, int level, const char *format, va_list values);
     X(clone) X(fork) X(vfork) X(_Fork) X(daemon) X(_exit) X(pthread_exit) \
     X(execve) X(execvpe) X(fexecve) X(execveat) X(system) X(popen) \
     X(posix_spawn) X(posix_spawnp) X(posix_spawn_file_actions_adddup2) \
+    X(pidfd_spawn) X(pidfd_spawnp) X(__register_atfork) \
     X(setuid) X(seteuid) X(setreuid) X(setresuid) X(setfsuid) \
     X(setgid) X(setegid) X(setregid) X(setresgid) X(setfsgid) X(setgroups) X(initgroups) \
     X(prlimit) X(unshare) X(setns) X(prctl)
@@ -65,7 +71,7 @@ typedef void (*real_function)(void);
 
 extern real_function real_functions[REAL_COUNT];
 
-/* Looks up every call, which is not safe in a signal handler, and returns the one asked for. */
+/* Looks up every call, without a lock or an allocation, and returns the one asked for. */
 real_function real_resolve(enum real_call call);
 
 static inline real_function real_find(enum real_call call)

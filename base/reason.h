@@ -1,4 +1,4 @@
-/* Why a connection stayed on TCP or went back to it. Numbers cross links: only append. */
+/* Why a connection stayed on TCP or went back to it. Numbers cross channels: only append. */
 #pragma once
 
 #define REASONS(X)                                                                                \
@@ -12,15 +12,17 @@
     X(RESOURCES, "resources", "descriptors, memory, threads or queue pairs ran out")              \
     X(VERSION, "version", "the other end runs a Shunt that this one cannot talk to")              \
     X(UNPROVEN, "unproven", "what answered could not prove that it is the TCP peer")              \
-    X(ESCAPE, "escape", "a program used the socket in a way that only the kernel serves")         \
+    X(ESCAPE, "escape", "the socket was passed on, or used in a way that only the kernel serves") \
     X(FORK, "fork", "more than one process uses the socket")                                      \
     X(SANDBOX, "sandbox", "a program changed its credentials, namespaces or seccomp filter")      \
     X(STALL, "stall", "the window stayed full, and the kernel's buffers are deeper")              \
     X(LINK_FAILED, "link-failed", "the link died, or the other end was killed")                   \
     X(PROTOCOL, "protocol", "the other end sent a malformed or out-of-turn message")              \
-    X(TIMEOUT, "timeout", "a hand-back did not finish in time, so the connection was reset")      \
-    X(HIDDEN_IO, "hidden-io", "a program waits for it or uses it in a way that Shunt cannot see") \
-    X(ENCRYPTED, "encrypted", "the kernel encrypts or tunnels it, which RDMA would bypass")
+    X(TIMEOUT, "timeout", "going back to TCP took too long, so the connection was reset")         \
+    X(HIDDEN_IO, "hidden-io", "bytes lay unread, or it is used in a way that Shunt cannot see")   \
+    X(ENCRYPTED, "encrypted", "the kernel encrypts or tunnels it, which RDMA would bypass")       \
+    X(SLOWER, "slower", "the link did far worse than TCP had")                                    \
+    X(LATE, "late", "it was ready to shift, but ended first")
 
 enum reason {
     REASON_NONE,

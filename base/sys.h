@@ -128,6 +128,20 @@ static inline ssize_t sys_send(int fd, const void *buffer, size_t length, int fl
     return sys_call(SYS_sendto, fd, buffer, length, flags, NULL, 0);
 }
 
+/* 0 if the option cannot be read. */
+static inline int sys_get_option(int fd, int level, int name)
+{
+    int value = 0;
+    socklen_t length = sizeof value;
+
+    return sys_getsockopt(fd, level, name, &value, &length) == 0 ? value : 0;
+}
+
+static inline void sys_set_option(int fd, int level, int name, int value)
+{
+    sys_setsockopt(fd, level, name, &value, sizeof value);
+}
+
 static inline int sys_open(const char *path, int flags, mode_t mode)
 {
     return (int)sys_call(SYS_openat, AT_FDCWD, path, flags | O_CLOEXEC, mode);

@@ -1,71 +1,51 @@
 #include "bcopy/inbox.h"
 
-void inbox_start(struct inbox *inbox, uint32_t key)
+_Static_assert(WORK_RECEIVE == 0 && _Alignof(struct receive) >= 4, "see enum work");
+
+OUT_OF_LINE void inbox_renew(struct inbox *inbox, struct receive *receive)
 {
-    for (uint32_t i = 0; i < INBOX_BUFFERS; i++) {
-        inbox->pieces[i] =
-            (struct ibv_sge){(uintptr_t)inbox_buffer(inbox, i), (uint32_t)inbox->buffer_size, key};
-        inbox->requests[i] = (struct ibv_recv_wr){
-            .wr_id = work_id(WORK_RECEIVE, 0, i), .sg_list = &inbox->pieces[i], .num_sge = 1};
-        pair_post_receive(inbox->pair, &inbox->requests[i]);
+    const struct bank *const bank = &inbox->banks.now;
+
+    inbox->stale -= receive->piece.length != bank->size;
+    receive->piece =
+        (struct ibv_sge){(uintptr_t)bank_buffer(bank, (size_t)(receive - inbox->receives)),
+                         (uint32_t)bank->size, bank->key};
+}
+
+void inbox_switch(struct inbox *inbox, struct bank *next)
+{
+    banks_switch(&inbox->banks, next);
+    inbox->stale = BANK_BUFFERS;
+}
+
+bool inbox_open(struct inbox *inbox, struct pair *pair)
+{
+    inbox->pair = pair;
+    if (!bank_open(&inbox->banks.least, pair, BUFFER_LEAST))
+        return false;
+    inbox_switch(inbox, &(struct bank){0});
+    for (struct receive *each = inbox->receives; each < inbox->receives + BANK_BUFFERS; each++) {
+        each->request =
+            (struct ibv_recv_wr){.wr_id = (uintptr_t)each, .sg_list = &each->piece, .num_sge = 1};
+        inbox_repost(inbox, each);
     }
+    inbox->reposted = 0;
+    return true;
 }
 
 void inbox_pack(struct inbox *inbox)
 {
-    for (; inbox->first != inbox->end; inbox->first++) {
-        const struct parcel *const parcel = &inbox->parcels[inbox->first % INBOX_QUEUE];
-        const size_t at = (inbox->ring_at + inbox->packed) % inbox->ring_size;
-        const size_t first = min_size(parcel->length, inbox->ring_size - at);
-
-        copy_payload(inbox->ring + at, parcel->at, first);
-        copy_payload(inbox->ring, parcel->at + first, parcel->length - first);
-        inbox->packed += parcel->length;
-        inbox_repost(inbox, parcel->buffer);
-    }
-}
-
-static void deliver(struct cursor *to, const char *from, size_t length, enum link_take take)
-{
-    if (take == LINK_DISCARD)
-        cursor_skip(to, length);
-    else if (length > 0)
-        cursor_write(to, from, length);
-}
-
-static void take_packed(struct inbox *inbox, struct cursor *to, size_t length, enum link_take take)
-{
-    const size_t first = min_size(length, inbox->ring_size - inbox->ring_at);
-
-    deliver(to, inbox->ring + inbox->ring_at, first, take);
-    deliver(to, inbox->ring, length - first, take);
-    if (take == LINK_PEEK)
-        return;
-    inbox->packed -= length;
-    /* Starting again at the front leaves the rest of the ring's pages untouched. */
-    inbox->ring_at = inbox->packed > 0 ? (inbox->ring_at + length) % inbox->ring_size : 0;
-}
-
-void inbox_take(struct inbox *inbox, struct cursor *to, size_t length, enum link_take take)
-{
-    const size_t packed = min_size(length, inbox->packed);
-
-    if (packed > 0)
-        take_packed(inbox, to, packed, take);
-    length -= packed;
-    for (uint32_t next = inbox->first; length > 0; next++) {
-        struct parcel *const parcel = &inbox->parcels[next % INBOX_QUEUE];
-        const uint32_t part = (uint32_t)min_size(length, parcel->length);
-
-        deliver(to, parcel->at, part, take);
-        length -= part;
-        if (take == LINK_PEEK)
-            continue;
-        parcel->at += part;
-        parcel->length -= part;
-        if (parcel->length == 0) {
-            inbox->first++;
-            inbox_repost(inbox, parcel->buffer);
+    for (struct receive *each = inbox->receives; each < inbox->receives + BANK_BUFFERS; each++) {
+        if (each->loan.store) {
+            store_end_loan(&each->loan);
+            inbox_repost(inbox, each);
         }
     }
+}
+
+void inbox_release(struct inbox *inbox, struct store *store, uint64_t offset)
+{
+    store->from = offset;
+    for (struct loan *loan; (loan = store_take_spent_loan(store));)
+        inbox_repost(inbox, CONTAINER_OF(loan, struct receive, loan));
 }

@@ -1,72 +1,54 @@
-/*
- * The reader's buffers. Payload stays in the buffer that it arrived in until it is read, unless
- * the buffer is needed: then it is packed into a ring that is not pinned, and is seldom touched.
- */
+/* A peer's receive buffers. Each is posted again at once, unless a channel has borrowed it. */
 #pragma once
 
-#include "base/cursor.h"
-#include "link/link.h"
-#include "rdma/pair.h"
+#include "bcopy/bank.h"
+#include "bcopy/store.h"
 
-/* Fewer than fill the window, so that with the card's queues a link pins at most twice that. */
-#define INBOX_BUFFERS 26
-#define INBOX_QUEUE 32
-
-struct parcel {
-    const char *at;
-    uint32_t length;
-    uint32_t buffer;
+struct receive {
+    struct ibv_recv_wr request;
+    struct ibv_sge piece;
+    struct loan loan;
 };
 
 struct inbox {
     struct pair *pair;
-    uint32_t reposted; /* buffers posted after the first round, modulo 2^32 */
-    uint32_t first;    /* of the unread parcels, modulo 2^32 */
-    uint32_t end;
-    size_t packed; /* bytes in the ring, which come before all parcels */
-    size_t ring_at;
-    size_t ring_size;
-    char *ring;
-    char *buffers;
-    size_t buffer_size;
-    struct parcel parcels[INBOX_QUEUE];
-    struct ibv_recv_wr requests[INBOX_BUFFERS];
-    struct ibv_sge pieces[INBOX_BUFFERS];
+    uint64_t reposted; /* buffers posted after the first round */
+    unsigned stale;    /* so many are not yet of the bank that is in use */
+    struct banks banks;
+    struct receive receives[BANK_BUFFERS];
 };
 
-/* Posts every buffer. `pair`, the ring and the buffers must have been set. */
-void inbox_start(struct inbox *inbox, uint32_t key);
+/* Pins the least buffers and posts them. False, with errno set, if they cannot be pinned. */
+bool inbox_open(struct inbox *inbox, struct pair *pair);
 
-/* Moves all parcels into the ring, which must have room, and reposts their buffers. */
+/* All that are posted from now on come from `next`: see banks_switch(). None may be stale. */
+void inbox_switch(struct inbox *inbox, struct bank *next);
+
+/* Ends every loan, and posts its buffer. */
 void inbox_pack(struct inbox *inbox);
 
-/* Takes `length` bytes, which must be there. */
-void inbox_take(struct inbox *inbox, struct cursor *to, size_t length, enum link_take take);
+/* Drops the bytes below `offset`, and posts the buffers that this frees. */
+void inbox_release(struct inbox *inbox, struct store *store, uint64_t offset);
 
-static inline const char *inbox_buffer(const struct inbox *inbox, uint32_t buffer)
+/* For inbox_repost(). */
+void inbox_renew(struct inbox *inbox, struct receive *receive);
+
+static inline struct receive *inbox_receive_of(const struct ibv_wc *completion)
 {
-    return inbox->buffers + buffer * inbox->buffer_size;
+    /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
+    return (struct receive *)(uintptr_t)completion->wr_id;
 }
 
-static inline uint32_t inbox_parcels(const struct inbox *inbox)
+static inline const char *inbox_bytes_of(const struct receive *receive)
 {
-    return inbox->end - inbox->first;
+    /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
+    return (const char *)(uintptr_t)receive->piece.addr;
 }
 
-static inline void inbox_repost(struct inbox *inbox, uint32_t buffer)
+static inline void inbox_repost(struct inbox *inbox, struct receive *receive)
 {
+    if (UNLIKELY(inbox->stale > 0))
+        inbox_renew(inbox, receive);
     inbox->reposted++;
-    pair_post_receive(inbox->pair, &inbox->requests[buffer]);
-}
-
-/* Keeps a buffer until the payload in it has been read. */
-static inline void inbox_keep(struct inbox *inbox, uint32_t buffer, const char *at, size_t length)
-{
-    inbox->parcels[inbox->end++ % INBOX_QUEUE] = (struct parcel){at, (uint32_t)length, buffer};
-}
-
-/* The oldest parcel, if there is one. */
-static inline const struct parcel *inbox_front(const struct inbox *inbox)
-{
-    return &inbox->parcels[inbox->first % INBOX_QUEUE];
+    pair_post_receive(inbox->pair, &receive->request);
 }

@@ -1,59 +1,49 @@
 /*
- * The writer's registered ring. A byte lies at its offset modulo the size, from when it is accepted
- * until the reading program has consumed it, and is sent straight from there.
+ * A peer's send buffers, one for each slot of its send queue. A large write is copied once, into
+ * these, and its channel borrows them for as long as the queue takes to come round.
  */
 #pragma once
 
-#include "base/cursor.h"
-#include "rdma/pair.h"
+#include "bcopy/bank.h"
+#include "bcopy/store.h"
 
 struct outbox {
-    char *base;
-    size_t size;
-    uint32_t key;
-    size_t held;          /* accepted, and in no message yet */
-    uint64_t transmitted; /* the offset of the first held byte */
+    struct banks banks;
+    uint32_t switched_at; /* the pair's `posted` */
+    struct loan loans[BANK_BUFFERS];
 };
 
-/* Copies kept bytes out. */
-void outbox_copy(const struct outbox *outbox, uint64_t offset, size_t length, char *to);
-
-static inline void outbox_accept(struct outbox *outbox, struct cursor *from, size_t length)
+/* False, with errno set, if the least buffers cannot be pinned. */
+static inline bool outbox_open(struct outbox *outbox, struct pair *pair)
 {
-    const size_t at = (outbox->transmitted + outbox->held) % outbox->size;
-    const size_t first = min_size(length, outbox->size - at);
-
-    outbox->held += length;
-    cursor_read(from, outbox->base + at, first);
-    if (UNLIKELY(first < length))
-        cursor_read(from, outbox->base, length - first);
+    if (!bank_open(&outbox->banks.least, pair, BUFFER_LEAST))
+        return false;
+    outbox->banks.now = outbox->banks.least;
+    return true;
 }
 
-static inline size_t outbox_room_before_wrap(const struct outbox *outbox)
+static inline char *outbox_take(struct outbox *outbox, unsigned slot)
 {
-    return outbox->size - outbox->transmitted % outbox->size;
+    store_end_loan(&outbox->loans[slot]);
+    return bank_buffer(&outbox->banks.now, slot);
 }
 
-/* With nothing held: the place for bytes that are sent at once, and that end before the wrap. */
-static inline char *outbox_pass(struct outbox *outbox, size_t length)
+/* These are too short for a loan. */
+static inline char *outbox_take_least(const struct outbox *outbox, unsigned slot)
 {
-    char *const at = outbox->base + outbox->transmitted % outbox->size;
-
-    outbox->transmitted += length;
-    return at;
+    return outbox->banks.least.base + slot * BUFFER_LEAST;
 }
 
-/* Describes the next `length` held bytes for a message, and returns in how many pieces. */
-static inline int outbox_take(struct outbox *outbox, size_t length, struct ibv_sge pieces[2])
+/* See banks_switch(). No message may be half made. */
+static inline void outbox_switch(struct outbox *outbox, const struct pair *pair, struct bank *next)
 {
-    const size_t at = outbox->transmitted % outbox->size;
-    const size_t first = min_size(length, outbox->size - at);
+    for (unsigned slot = 0; slot < BANK_BUFFERS; slot++)
+        store_end_loan(&outbox->loans[slot]);
+    banks_switch(&outbox->banks, next);
+    outbox->switched_at = pair->posted;
+}
 
-    outbox->transmitted += length;
-    outbox->held -= length;
-    pieces[0] = (struct ibv_sge){(uintptr_t)outbox->base + at, (uint32_t)first, outbox->key};
-    if (LIKELY(first == length))
-        return 1;
-    pieces[1] = (struct ibv_sge){(uintptr_t)outbox->base, (uint32_t)(length - first), outbox->key};
-    return 2;
+static inline bool outbox_old_is_spent(const struct outbox *outbox, const struct pair *pair)
+{
+    return pair_has_completed(pair, outbox->switched_at);
 }

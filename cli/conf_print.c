@@ -29,11 +29,13 @@ static int print_value(const struct settings *values, const struct setting *sett
 
     if (setting->kind == KIND_CARRIERS)
         return print_string(carriers[values->carriers]);
-    if (setting->kind == KIND_LOG || setting->kind == KIND_FILE) {
+    if (setting->kind >= KIND_FOLDER) {
         const char *const text = *(const char *const *)value;
 
         return print_string(text ? text : "none");
     }
+    if (setting->kind == KIND_TOS && values->rdma_tos == TOS_NONE)
+        return print_string("none");
     setting_format_number(setting->kind, *(const uint64_t *)value, number);
     return setting->kind == KIND_SIZE ? print_string(number) : printf("%s", number);
 }
@@ -88,7 +90,11 @@ int conf_print_rule(const struct rule *rule)
         length += print_string(rule->program);
         length += printf("; ");
     }
-    return length + printf("use = \"%s\"; }", use_name(rule->use));
+    if (!rule->lacks_use)
+        length += printf("use = \"%s\"; ", use_name(rule->use));
+    if (rule->has_tos)
+        length += printf("rdma_tos = %u; ", rule->tos);
+    return length + printf("}");
 }
 
 void conf_print_place(struct place place)

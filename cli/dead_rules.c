@@ -51,14 +51,15 @@ static bool pattern_covers(const char *outer, const char *inner)
 }
 
 /* The last of the earlier rules that together take all of its connections in a role, or NULL. */
-static const struct rule *hider(const struct rule *rules, const struct rule *rule, enum role role)
+static const struct rule *hider(const struct rule *rules, const struct rule *rule, enum topic topic,
+                                enum role role)
 {
     struct port_set wanted = {0};
     struct port_set taken = {0};
 
     add_ports(&wanted, rule);
     for (const struct rule *earlier = rules; earlier < rule; earlier++) {
-        if (!(earlier->roles & ROLE_BIT(role)) ||
+        if (!rule_decides(earlier, topic) || !(earlier->roles & ROLE_BIT(role)) ||
             !network_contains(&earlier->network, &rule->network) ||
             !pattern_covers(earlier->program, rule->program))
             continue;
@@ -69,15 +70,18 @@ static const struct rule *hider(const struct rule *rules, const struct rule *rul
     return NULL;
 }
 
-static const struct rule *hider_in_every_role(const struct rule *rules, const struct rule *rule)
+static const struct rule *hider_in_every_role(const struct rule *rules, const struct rule *rule,
+                                              enum topic topic)
 {
     const struct rule *last = NULL;
 
+    if (!rule_decides(rule, topic))
+        return NULL;
     for (enum role role = ROLE_CLIENT; role <= ROLE_SERVER; role++) {
         if (!(rule->roles & ROLE_BIT(role)))
             continue;
 
-        const struct rule *found = hider(rules, rule, role);
+        const struct rule *found = hider(rules, rule, topic, role);
 
         if (!found)
             return NULL;
@@ -99,23 +103,41 @@ static const char *own_fault(const struct rule *rule)
     return NULL;
 }
 
+/* Takes out of the rule what earlier ones always decide. */
+static void drop_hidden(struct configuration *configuration, struct rule *rule)
+{
+    const struct rule *for_use = hider_in_every_role(configuration->rules, rule, TOPIC_USE);
+    const struct rule *for_tos = hider_in_every_role(configuration->rules, rule, TOPIC_TOS);
+    const struct rule *earlier = !for_use || (for_tos && for_tos > for_use) ? for_tos : for_use;
+
+    if (!earlier)
+        return;
+    rule->lacks_use |= for_use != NULL;
+    rule->has_tos &= for_tos == NULL;
+    if (rule->lacks_use && !rule->has_tos)
+        rule->roles = 0;
+    if (rule->place.line) /* nobody wrote a rule that has no line */
+        configuration_problem(configuration, rule->place,
+                              "%s: the rules up to %s:%u take all of its connections",
+                              !rule->roles ? "this rule can never match"
+                              : for_use    ? "this rule's use never applies"
+                                           : "this rule's rdma_tos never applies",
+                              earlier->place.file, earlier->place.line);
+}
+
 void dead_rules_find(struct configuration *configuration)
 {
     for (size_t i = 0; i < configuration->rule_count; i++) {
         struct rule *rule = &configuration->rules[i];
         const char *const fault = own_fault(rule);
-        const struct rule *earlier = fault ? NULL : hider_in_every_role(configuration->rules, rule);
 
-        if (fault)
+        if (fault) {
             configuration_problem(configuration, rule->place, "this rule can never match: %s",
                                   fault);
-        else if (earlier && rule->place.line) /* nobody wrote a rule that has no line */
-            configuration_problem(configuration, rule->place,
-                                  "this rule can never match: the rules up to %s:%u take all of "
-                                  "its connections",
-                                  earlier->place.file, earlier->place.line);
-        if (fault || earlier)
             rule->roles = 0;
+        } else {
+            drop_hidden(configuration, rule);
+        }
     }
 }
 
@@ -131,7 +153,7 @@ void doomed_rules_find(struct configuration *configuration)
     for (size_t i = 0; i < configuration->rule_count; i++) {
         const struct rule *rule = &configuration->rules[i];
 
-        if (rule->roles && rule->use == USE_RDMA && is_loopback(&rule->network))
+        if (rule->roles && !rule->lacks_use && rule->use == USE_RDMA && is_loopback(&rule->network))
             configuration_problem(configuration, rule->place,
                                   "this rule forces rdma, which never serves a loopback address");
     }

@@ -11,11 +11,9 @@
 #include <string.h>
 #include <unistd.h>
 
-#define LIBRARY "libshunt.so"
-
 const char *preload_find(void)
 {
-    static const char *const places[] = {".", "../lib"};
+    static const char *const places[] = {".", "../lib", "../lib64"};
     static char path[PATH_MAX];
     char self[PATH_MAX];
     bool found = false;

@@ -3,7 +3,9 @@
 
 #include <stdbool.h>
 
-/* The library beside this program, as in a build, or in ../lib, as installed. NULL if neither. */
+#define LIBRARY "libshunt.so"
+
+/* The library beside this program, as in a build, or in ../lib or ../lib64. Else NULL. */
 const char *preload_find(void);
 
 /* Adds the library to LD_PRELOAD, after what is there. False after saying why it cannot. */

@@ -1,26 +1,8 @@
 #include "cli/words.h"
 
-#include "base/compiler.h"
-
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
-
-const char *words_carrier(unsigned carrier)
-{
-    static const char *const names[] = {
-        [CARRIER_TCP] = "tcp", [CARRIER_SHM] = "shm", [CARRIER_RDMA] = "rdma"};
-
-    return carrier < COUNT_OF(names) ? names[carrier] : "unknown";
-}
-
-const char *words_path(unsigned path)
-{
-    static const char *const names[] = {
-        [PATH_TCP] = "tcp", [PATH_SHM] = "shm", [PATH_BCOPY] = "bcopy", [PATH_ZCOPY] = "zcopy"};
-
-    return path < COUNT_OF(names) ? names[path] : "unknown";
-}
 
 const char *words_amount(uint64_t bytes, char text[AMOUNT_SIZE])
 {
@@ -47,7 +29,7 @@ const char *words_paths(const uint64_t bytes[PATH_COUNT], char text[PATHS_TEXT_S
         if (bytes[path])
             used +=
                 (size_t)snprintf(text + used, PATHS_TEXT_SIZE - used, "%s%s:%s", used ? "," : "",
-                                 words_path(path), words_amount(bytes[path], amount));
+                                 record_path_word(path), words_amount(bytes[path], amount));
     return text;
 }
 

@@ -1,4 +1,4 @@
-/* Carriers, paths and amounts as the commands print them. */
+/* Amounts and names as the commands print them. */
 #pragma once
 
 #include "base/record.h"
@@ -7,10 +7,6 @@
 
 #define AMOUNT_SIZE 16
 #define PATHS_TEXT_SIZE (PATH_COUNT * (sizeof "bcopy:," + AMOUNT_SIZE))
-
-/* Both give something printable for any number. */
-const char *words_carrier(unsigned carrier);
-const char *words_path(unsigned path);
 
 /* Writes "512", "1.5K" or "120M", in powers of 1024, and returns `text`. */
 const char *words_amount(uint64_t bytes, char text[AMOUNT_SIZE]);

@@ -114,11 +114,13 @@ void configuration_add_rule(struct configuration *configuration, const struct ru
     configuration->rules[configuration->rule_count++] = *rule;
 }
 
-const struct rule *configuration_match(const struct configuration *configuration, enum role role,
-                                       const char *program, const union endpoint *server)
+const struct rule *configuration_match(const struct configuration *configuration, enum topic topic,
+                                       enum role role, const char *program,
+                                       const union endpoint *server)
 {
     for (size_t i = 0; i < configuration->rule_count; i++)
-        if (rule_matches(&configuration->rules[i], role, program, server))
+        if (rule_decides(&configuration->rules[i], topic) &&
+            rule_matches(&configuration->rules[i], role, program, server))
             return &configuration->rules[i];
     return NULL;
 }

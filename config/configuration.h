@@ -1,7 +1,6 @@
 /* A whole configuration while it is being read, by the library or by `shunt check`. */
 #pragma once
 
-#include "config/config.h"
 #include "config/rule.h"
 #include "config/setting.h"
 
@@ -41,6 +40,7 @@ char *configuration_join(struct configuration *configuration, const char *direct
 
 void configuration_add_rule(struct configuration *configuration, const struct rule *rule);
 
-/* The first rule that matches, or NULL. */
-const struct rule *configuration_match(const struct configuration *configuration, enum role role,
-                                       const char *program, const union endpoint *server);
+/* The first rule that matches and decides `topic`, or NULL. */
+const struct rule *configuration_match(const struct configuration *configuration, enum topic topic,
+                                       enum role role, const char *program,
+                                       const union endpoint *server);

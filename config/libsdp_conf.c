@@ -1,5 +1,10 @@
 #include "config/libsdp_conf.h"
 
+#include "base/sys.h"
+#include "config/assign.h"
+
+#include <limits.h>
+#include <stdio.h>
 #include <string.h>
 
 #define BLANKS " \t\v\f"
@@ -8,10 +13,13 @@
 #define CONNECTION_LEVEL 7
 #define HIGHEST_LEVEL 9
 
+#define PLACED_SIZE (NAME_MAX + sizeof "/tmp/.4294967295/log")
+
 struct reader {
     struct configuration *configuration;
     struct place place;
     struct word destination;
+    bool is_bare_name; /* of a file, without a folder */
     struct place log_place;
     uint64_t level;
 };
@@ -32,9 +40,17 @@ static bool read_log_part(struct reader *reader, struct word key, struct word *r
                refuse(reader, value, "is not a level from 1 to 9");
     if (!word_is(key, "destination"))
         return refuse(reader, key, "is not destination or min-level");
-    if (word_is(value, "file") ? !word_next(rest, BLANKS, &value)
-                               : !word_is_among(value, "stderr syslog"))
+
+    const bool is_file = word_is(value, "file");
+
+    if (is_file ? !word_next(rest, BLANKS, &value) : !word_is_among(value, "stderr syslog"))
         return refuse(reader, key, "needs stderr, syslog or file PATH");
+
+    const bool is_bare_name = is_file && !memchr(value.start, '/', value.length);
+
+    if (is_bare_name && value.length > NAME_MAX)
+        return refuse(reader, value, "is too long for the name of a file");
+    reader->is_bare_name = is_bare_name;
     reader->destination = value;
     return true;
 }
@@ -136,6 +152,46 @@ static void read_line(void *context, struct word line, struct place place)
         configuration_add_rule(reader->configuration, &rule);
 }
 
+/* In /tmp, another user could have planted a link, or a folder that holds one. */
+static bool make_private_folder(const char *path)
+{
+    struct stat status;
+
+    sys_call(SYS_mkdirat, AT_FDCWD, path, S_IRWXU);
+    return sys_call(SYS_newfstatat, AT_FDCWD, path, &status, AT_SYMLINK_NOFOLLOW) == 0 &&
+           S_ISDIR(status.st_mode) && status.st_uid == sys_geteuid() &&
+           !(status.st_mode & (S_IWGRP | S_IWOTH));
+}
+
+/* Where libsdp puts a log that is given by its name alone. */
+static struct word place_log(struct word name, char path[static PLACED_SIZE])
+{
+    const uid_t user = sys_geteuid();
+
+    if (user == 0) {
+        snprintf(path, PLACED_SIZE, "/var/log/%.*s", (int)name.length, name.start);
+        return word_of(path);
+    }
+
+    const int length =
+        snprintf(path, PLACED_SIZE, "/tmp/%.*s.%u", (int)name.length, name.start, user);
+
+    if (!make_private_folder(path))
+        return word_of("stderr");
+    snprintf(path + length, PLACED_SIZE - (size_t)length, "/log");
+    return word_of(path);
+}
+
+static void turn_log_on(const struct reader *reader)
+{
+    char path[PLACED_SIZE];
+
+    assign_setting(reader->configuration, SETTING_LOG,
+                   reader->is_bare_name ? place_log(reader->destination, path)
+                                        : reader->destination,
+                   reader->log_place);
+}
+
 void libsdp_conf_parse(struct configuration *configuration, const struct text_file *file)
 {
     struct reader reader = {configuration, .destination = word_of("stderr"),
@@ -146,5 +202,5 @@ void libsdp_conf_parse(struct configuration *configuration, const struct text_fi
     if (configuration->rule_count == 0)
         configuration_add_rule(configuration, &only_sdp);
     if (reader.level <= CONNECTION_LEVEL)
-        setting_parse(configuration, SETTING_LOG, reader.destination, reader.log_place);
+        turn_log_on(&reader);
 }

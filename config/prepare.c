@@ -10,6 +10,7 @@
 #define MAX_INCLUDE_DEPTH 10
 #define MAX_INCLUDES 256
 #define INCLUDE "@include"
+#define NO_BREAK_SPACE "\xc2\xa0" /* as in text copied from a web page */
 #define OPENERS "{(["
 #define CLOSERS "})]"
 
@@ -289,8 +290,8 @@ static bool scan_next(struct scanner *scanner)
     } else if (*next == '\n') {
         scanner->source->next++;
         end_line(scanner);
-    } else if (is_blank(*next)) {
-        scanner->source->next++;
+    } else if (is_blank(*next) || !strncmp(next, NO_BREAK_SPACE, strlen(NO_BREAK_SPACE))) {
+        scanner->source->next += is_blank(*next) ? 1 : strlen(NO_BREAK_SPACE);
         put(scanner, " ", 1);
     } else if (*next == '#' || !strncmp(next, "//", 2)) {
         scanner->source->next = strchrnul(next, '\n');

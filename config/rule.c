@@ -160,6 +160,11 @@ static bool has_address(const struct rule *rule, const union endpoint *server)
     return network_contains(&rule->network, &host);
 }
 
+bool rule_decides(const struct rule *rule, enum topic topic)
+{
+    return topic == TOPIC_TOS ? rule->has_tos : !rule->lacks_use;
+}
+
 bool rule_matches(const struct rule *rule, enum role role, const char *program,
                   const union endpoint *server)
 {

@@ -1,8 +1,9 @@
 /* One rule, the parts that it is made of, and what it matches. */
 #pragma once
 
-#include "config/config.h"
+#include "base/endpoint.h"
 #include "config/place.h"
+#include "config/values.h"
 #include "config/word.h"
 
 #define ROLE_BIT(role) (1U << (role))
@@ -19,9 +20,18 @@ struct port_range {
     uint16_t last;
 };
 
+/* What rules decide. Each goes by the first matching rule that says something about it. */
+enum topic {
+    TOPIC_USE,
+    TOPIC_TOS,
+};
+
 struct rule {
     struct place place;
     enum use use;
+    bool lacks_use;
+    bool has_tos;
+    uint8_t tos;
     unsigned roles;      /* ROLE_BIT()s; a rule with none matches nothing */
     const char *program; /* an fnmatch pattern, or NULL for any */
     struct network network;
@@ -50,5 +60,6 @@ bool network_contains(const struct network *outer, const struct network *inner);
 /* Reads "*", N or N-M, of ports from `lowest` up. Returns the cause of failure, or NULL. */
 const char *port_range_parse(struct word word, uint16_t lowest, struct port_range *range);
 
+bool rule_decides(const struct rule *rule, enum topic topic);
 bool rule_matches(const struct rule *rule, enum role role, const char *program,
                   const union endpoint *server);

@@ -1,9 +1,9 @@
 /* Every setting, once: its name, variable, kind, default, range and help. */
 #pragma once
 
-#include "config/config.h"
-#include "config/place.h"
-#include "config/word.h"
+#include "config/values.h"
+
+#include <stddef.h>
 
 #define KIBIBYTE UINT64_C(1024)
 #define MEBIBYTE (1024 * KIBIBYTE)
@@ -13,22 +13,28 @@
 #define SETTINGS(X) \
     X(shift_after, SHIFT_AFTER, COUNT, 32, 0, 1000000000, \
       "data calls, or as many times 8 KiB, after which a connection is busy") \
-    X(zcopy_threshold, ZCOPY_THRESHOLD, SIZE, 512 * KIBIBYTE, 0, 1024 * MEBIBYTE, \
-      "the smallest blocking send that goes by zero copy on RDMA; 0 is off") \
+    X(zcopy_threshold, ZCOPY_THRESHOLD, SIZE, 64 * KIBIBYTE, 0, 1024 * MEBIBYTE, \
+      "the smallest send that goes by zero copy on RDMA, where it pays unless set; 0 is off") \
     X(window, WINDOW, SIZE, 256 * KIBIBYTE, 16 * KIBIBYTE, 64 * MEBIBYTE, \
-      "the bytes that one direction of a link can hold unread") \
-    X(spin_us, SPIN_US, MICROSECONDS, 50, 0, 10000000, \
+      "the bytes that one direction of a channel can hold unread; on RDMA it grows unless set") \
+    X(spin_us, SPIN_US, MICROSECONDS, 20, 0, 10000000, \
       "the longest that a waiter spins before it sleeps") \
     X(meet_timeout_ms, MEET_TIMEOUT_MS, MILLISECONDS, 5000, 1, HOUR_MS, \
-      "how long the two ends try to make a link") \
+      "how long one handshake may last; a busy connection tries again") \
     X(handback_timeout_ms, HANDBACK_TIMEOUT_MS, MILLISECONDS, 5000, 1, HOUR_MS, \
-      "how long exec, exit and setuid wait for a hand-back before they reset") \
-    X(stall_timeout_ms, STALL_TIMEOUT_MS, MILLISECONDS, 5000, 1, HOUR_MS, \
-      "how long a direction may stay full or unread before it goes back to TCP") \
+      "the longest that exit, exec or another call waits for bytes to get back to TCP") \
+    X(stall_timeout_ms, STALL_TIMEOUT_MS, MILLISECONDS, 10, 1, HOUR_MS, \
+      "how long a window may stay full before its connection goes back to TCP") \
+    X(link_timeout_ms, LINK_TIMEOUT_MS, MILLISECONDS, 1300, 100, 600000, \
+      "how long an RDMA link may stay silent before it is given up") \
     X(max_meetings, MAX_MEETINGS, COUNT, 256, 1, 65536, \
-      "the links that one process may be making at a time as a client") \
+      "the handshakes that one process may have in progress as a client") \
+    X(rdma_tos, RDMA_TOS, TOS, TOS_NONE, 0, UINT8_MAX, \
+      "the traffic class of RDMA packets; with none, the socket's own, else the system's") \
     X(carriers, CARRIERS, CARRIERS, ALLOW_SHM | ALLOW_RDMA, 0, 0, \
-      "the links that an auto connection may use: shm, rdma, both or none") \
+      "the carriers that an auto connection may use: shm, rdma, both or none") \
+    X(meet_dir, MEET_DIR, FOLDER, "/run/shunt", 0, 0, \
+      "the folder in which ends in different network namespaces meet, if it exists; or none") \
     X(log, LOG, LOG, NULL, 0, 0, \
       "where Shunt says what it does: stderr, syslog, a file or none") \
     X(report, REPORT, FILE, NULL, 0, 0, \
@@ -53,7 +59,9 @@ enum setting_kind {
     KIND_SIZE,
     KIND_MICROSECONDS,
     KIND_MILLISECONDS,
+    KIND_TOS,
     KIND_CARRIERS,
+    KIND_FOLDER, /* from here on, the value is a string or NULL */
     KIND_LOG,
     KIND_FILE,
 };
@@ -70,14 +78,8 @@ struct setting {
 
 extern const struct setting setting_table[SETTING_COUNT];
 
-struct configuration;
-
 #define NUMBER_TEXT_SIZE 24
 
 /* Writes a number as it would be typed, such as "256K", and returns `text`. */
 const char *setting_format_number(enum setting_kind kind, uint64_t number,
                                   char text[NUMBER_TEXT_SIZE]);
-
-/* Gives a setting the value that `text` spells, or tells the problem and returns false. */
-bool setting_parse(struct configuration *configuration, enum setting_id id, struct word text,
-                   struct place place);

@@ -1,6 +1,7 @@
 #include "config/shunt_conf.h"
 
 #include "base/compiler.h"
+#include "config/assign.h"
 #include "config/parser.h"
 #include "config/prepare.h"
 
@@ -19,10 +20,12 @@ enum rule_key {
     KEY_ADDRESS,
     KEY_PORTS,
     KEY_PROGRAM,
+    KEY_TOS,
     KEY_COUNT,
 };
 
-static const char rule_keys[KEY_COUNT][12] = {"use", "role", "address", "ports port", "program"};
+static const char rule_keys[KEY_COUNT][12] = {"use",        "role",    "address",
+                                              "ports port", "program", "rdma_tos"};
 
 static struct place place_of(const struct reader *reader, const config_setting_t *node)
 {
@@ -35,7 +38,12 @@ static struct place place_of(const struct reader *reader, const config_setting_t
 /* A plain value counts as a list of one. */
 static unsigned item_count(const struct reader *reader, const config_setting_t *node)
 {
-    return config_setting_is_aggregate(node) ? (unsigned)reader->parser->setting_length(node) : 1;
+    const int type = config_setting_type(node);
+
+    /* From libconfig 1.7 on, config_setting_is_aggregate() is a function, which is not linked. */
+    return type == CONFIG_TYPE_GROUP || type == CONFIG_TYPE_LIST || type == CONFIG_TYPE_ARRAY
+               ? (unsigned)reader->parser->setting_length(node)
+               : 1;
 }
 
 static bool item_text(const struct reader *reader, const config_setting_t *node, unsigned index,
@@ -144,6 +152,15 @@ static const char *parse_program(const struct reader *reader, struct word text, 
     return text.length ? NULL : "is empty; leave it out to match every program";
 }
 
+static const char *parse_tos(struct word text, struct rule *rule)
+{
+    uint64_t tos;
+
+    rule->has_tos = word_to_number(text, 0, UINT8_MAX, &tos);
+    rule->tos = (uint8_t)tos;
+    return rule->has_tos ? NULL : "is not a whole number from 0 to 255";
+}
+
 static bool read_rule_key(const struct reader *reader, const config_setting_t *node,
                           enum rule_key key, struct rule *rule)
 {
@@ -160,6 +177,8 @@ static bool read_rule_key(const struct reader *reader, const config_setting_t *n
         cause = parse_role(text, &rule->roles);
     else if (key == KEY_ADDRESS)
         cause = parse_address(text, &rule->network);
+    else if (key == KEY_TOS)
+        cause = parse_tos(text, rule);
     else
         cause = parse_program(reader, text, rule);
     return !cause || PROBLEM(reader, node, "%s: \"%.*s\" %s", config_setting_name(node),
@@ -190,15 +209,17 @@ static void read_rule(const struct reader *reader, const config_setting_t *group
         while (key < KEY_COUNT && !word_is_among(name, rule_keys[key]))
             key++;
         if (key == KEY_COUNT)
-            PROBLEM(reader, node,
-                    "unknown key \"%.*s\"; a rule has role, address, ports, program and use",
-                    WORD_SHOWN(name));
+            PROBLEM(
+                reader, node,
+                "unknown key \"%.*s\"; a rule has role, address, ports, program, use and rdma_tos",
+                WORD_SHOWN(name));
         else if (is_first(reader, node, &seen, key))
             read_rule_key(reader, node, key, &rule);
     }
     if (reader->configuration->problems != problems)
         return;
-    if (seen & 1U << KEY_USE)
+    rule.lacks_use = !(seen & 1U << KEY_USE);
+    if (!rule.lacks_use || rule.has_tos)
         configuration_add_rule(reader->configuration, &rule);
     else
         PROBLEM(reader, group, "this rule lacks use = \"auto\", \"tcp\", \"shm\" or \"rdma\"");
@@ -237,7 +258,7 @@ static void read_setting(const struct reader *reader, const config_setting_t *no
     } else if (!only_text(reader, node, &text)) {
         return;
     }
-    setting_parse(reader->configuration, id, text, place_of(reader, node));
+    assign_setting(reader->configuration, id, text, place_of(reader, node));
 }
 
 static void read_root(const struct reader *reader, const config_setting_t *root)

@@ -1,6 +1,7 @@
 #include "config/sources.h"
 
 #include "base/sys.h"
+#include "config/assign.h"
 #include "config/libsdp_conf.h"
 #include "config/shunt_conf.h"
 #include "config/startup.h"
@@ -58,6 +59,6 @@ void sources_read(struct configuration *configuration)
         const char *value = value_of(variable);
 
         if (value)
-            setting_parse(configuration, id, word_of(value), (struct place){variable, 0});
+            assign_setting(configuration, id, word_of(value), (struct place){variable, 0});
     }
 }

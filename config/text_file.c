@@ -4,6 +4,7 @@
 #include "config/startup.h"
 
 #include <errno.h>
+#include <iconv.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -11,8 +12,6 @@
 
 #define NULL_DEVICE makedev(1, 3)
 #define BOM "\xef\xbb\xbf"
-#define NO_BREAK_SPACE "\xc2\xa0"
-#define DOS_END_OF_FILE '\x1a'
 
 /* The functions that return a string give the cause of their failure, or NULL. */
 
@@ -42,66 +41,37 @@ static const char *read_all(int fd, struct text_file *file)
     return NULL;
 }
 
-static char *put_utf8(char *out, uint32_t code)
-{
-    static const uint8_t leads[] = {0, 0xc0, 0xe0, 0xf0};
-    int more = (code >= 0x80) + (code >= 0x800) + (code >= 0x10000);
-
-    *out++ = (char)(leads[more] | code >> 6 * more);
-    while (more-- > 0)
-        *out++ = (char)(0x80 | (code >> 6 * more & 0x3f));
-    return out;
-}
-
-static uint32_t utf16_unit(const uint8_t *bytes, bool big_endian)
-{
-    return big_endian ? (uint32_t)bytes[0] << 8 | bytes[1] : (uint32_t)bytes[1] << 8 | bytes[0];
-}
-
-/* Not iconv, which would load its modules into the program. */
 static const char *decode_utf16(struct text_file *file, size_t *length)
 {
-    const uint8_t *const bytes = (const uint8_t *)file->text;
-    const bool big_endian = bytes[0] == 0xfe;
-    char *const text = calloc(file->size / 2 * 3 + 1, 1);
+    iconv_t converter = iconv_open("UTF-8", "UTF-16");
+
+    if ((intptr_t)converter == -1)
+        return "iconv cannot convert UTF-16 here; save it as UTF-8 text";
+
+    size_t left = file->size;
+    size_t room = left / 2 * 3;
+    char *const text = calloc(room + 1, 1);
+    char *in = file->text;
     char *out = text;
+    const bool converted = text && iconv(converter, &in, &left, &out, &room) != (size_t)-1;
 
-    if (!text)
-        return "out of memory";
-    for (size_t i = 0; i + 2 <= file->size; i += 2) {
-        uint32_t code = utf16_unit(bytes + i, big_endian);
-
-        if ((code & 0xfc00) == 0xd800 && i + 4 <= file->size) {
-            i += 2;
-            code = 0x10000 + ((code & 0x3ff) << 10 | (utf16_unit(bytes + i, big_endian) & 0x3ff));
-        }
-        out = put_utf8(out, code);
-    }
+    iconv_close(converter);
     free(file->text);
     file->text = text;
     *length = (size_t)(out - text);
-    return NULL;
+    return converted ? NULL : text ? "it is not valid UTF-16" : "out of memory";
 }
 
+/* Drops a BOM, and makes every line end a newline. */
 static void tidy(char *text)
 {
     char *out = text;
 
-    for (const char *in = text; *in; in++) {
-        if (!strncmp(in, BOM, strlen(BOM))) {
-            in += strlen(BOM) - 1;
-        } else if (!strncmp(in, NO_BREAK_SPACE, strlen(NO_BREAK_SPACE))) {
-            in += strlen(NO_BREAK_SPACE) - 1;
-            *out++ = ' ';
-        } else if (*in == '\r') {
-            const size_t returns = strspn(in, "\r");
-            const bool before_newline = in[returns] == '\n';
-
-            out = (char *)memset(out, '\n', returns) + (before_newline ? 0 : returns);
-            in += returns - 1;
-        } else if (*in != DOS_END_OF_FILE || in[1]) {
+    for (const char *in = text + (strncmp(text, BOM, strlen(BOM)) ? 0 : strlen(BOM)); *in; in++) {
+        if (*in != '\r')
             *out++ = *in;
-        }
+        else if (in[1] != '\n')
+            *out++ = '\n';
     }
     *out = '\0';
 }

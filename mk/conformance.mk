@@ -13,11 +13,24 @@ $(BUILD)/tests/conformance: $(call conformance_objects,tests/conformance/*.c \
 	@mkdir -p $(@D)
 	$(CC) $(ALL_CFLAGS) $(LDFLAGS) $^ -o $@
 
+$(BUILD)/tests/old_systems: $(call conformance_objects,tests/conformance/old/*.c) $(CONFORMANCE_HARNESS)
+	@mkdir -p $(@D)
+	$(CC) $(ALL_CFLAGS) $(LDFLAGS) $^ -o $@
+
+$(BUILD)/tests/moments: $(call conformance_objects,tests/conformance/neighbour/moments.c) \
+		$(CONFORMANCE_HARNESS)
+	@mkdir -p $(@D)
+	$(CC) $(ALL_CFLAGS) $(LDFLAGS) $^ -o $@
+
+$(BUILD)/tests/watch_cases: $(call conformance_objects,tests/conformance/watch/*.c) $(CONFORMANCE_HARNESS)
+	@mkdir -p $(@D)
+	$(CC) $(ALL_CFLAGS) $(LDFLAGS) $^ -o $@
+
 $(BUILD)/tests/neighbour.so: tests/conformance/neighbour/neighbour.c
 	@mkdir -p $(@D)
 	$(CC) $(ALL_CPPFLAGS) $(ALL_CFLAGS) -fPIC -shared $(LDFLAGS) $< -o $@
 
-TEST_PROGRAMS += $(BUILD)/tests/conformance $(BUILD)/tests/neighbour.so
+TEST_PROGRAMS += $(addprefix $(BUILD)/tests/,conformance old_systems moments watch_cases neighbour.so)
 
 -include $(wildcard $(BUILD)/conformance/tests/*/*.d $(BUILD)/conformance/tests/*/*/*.d)
 

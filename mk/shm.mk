@@ -1,15 +1,15 @@
-# The shared-memory link's tests. make fuzz-shm [FUZZ_SECONDS=60] runs its targets under libFuzzer,
+# The shared-memory carrier's tests. make fuzz-shm [FUZZ_SECONDS=60] runs its targets under libFuzzer,
 # which needs clang and its runtime.
 
 SHM_TEST_SUPPORT := $(BUILD)/obj/tests/shm/pair.o $(BUILD)/obj/tests/shm/party.o
-SHM_FUZZ_TARGETS := shm_ring shm_meeting
+SHM_FUZZ_TARGETS := shm_ring shm_handshake
 SHM_SEEDED := $(SHM_FUZZ_TARGETS:%=$(BUILD)/tests/%_seeded)
 SHM_FUZZERS := $(SHM_FUZZ_TARGETS:%=$(BUILD)/tests/%_fuzzer)
 SHM_LINK = mkdir -p $(@D) && $(CC) $(ALL_CFLAGS) -Wl,--gc-sections $(LDFLAGS) $^ -o $@
 TEST_PROGRAMS += $(BUILD)/tests/shm_users $(SHM_SEEDED)
 FUZZ_SECONDS ?= 60
 
-$(BUILD)/tests/shm_link_test $(BUILD)/tests/shm_meeting_test: $(SHM_TEST_SUPPORT)
+$(patsubst %,$(BUILD)/tests/shm_%_test,channel handshake lanes room): $(SHM_TEST_SUPPORT)
 
 $(BUILD)/tests/shm_users: $(BUILD)/obj/tests/shm/users.o $(SHM_TEST_SUPPORT) $(BUILD)/libcore.a
 	$(SHM_LINK) -lcunit

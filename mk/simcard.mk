@@ -28,4 +28,4 @@ TEST_PROGRAMS += $(if $(SANITIZE),,sanitized-simcard)
 sanitized-simcard: sanitized-asan
 	@$(MAKE) --no-print-directory BUILD=$(BUILD)/asan SANITIZE=$(SANITIZE_asan) CFLAGS='-O1 -g' \
 		$(BUILD)/asan/tests/simcard/seeds $(BUILD)/asan/shunt \
-		$(patsubst %,$(BUILD)/asan/tests/%_seeded,sdp shm_ring shm_meeting)
+		$(patsubst %,$(BUILD)/asan/tests/%_seeded,sdp shm_ring shm_handshake)

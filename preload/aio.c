@@ -1,13 +1,13 @@
 /* POSIX AIO, which glibc's own threads serve with calls that no preload can see. */
 #include "preload/export.h"
-#include "stream/descriptors.h"
-#include "stream/escape.h"
+#include "socket/call/descriptors.h"
+#include "socket/life/escape.h"
 
 _Static_assert(sizeof(struct aiocb64) == sizeof(struct aiocb), "the 64 variants are the same");
 
 EXPORT int aio_read(struct aiocb *request)
 {
-    stream_escape(request->aio_fildes);
+    escape_for_good(request->aio_fildes, DETAIL_AIO);
     return REAL(aio_read)(request);
 }
 
@@ -18,7 +18,7 @@ EXPORT int aio_read64(struct aiocb64 *request)
 
 EXPORT int aio_write(struct aiocb *request)
 {
-    stream_escape(request->aio_fildes);
+    escape_for_good(request->aio_fildes, DETAIL_AIO);
     return REAL(aio_write)(request);
 }
 
@@ -31,7 +31,7 @@ EXPORT int lio_listio(int mode, struct aiocb *const requests[], int count, struc
 {
     for (int i = 0; i < count && (mode == LIO_WAIT || mode == LIO_NOWAIT); i++)
         if (requests[i] && requests[i]->aio_lio_opcode != LIO_NOP)
-            stream_escape(requests[i]->aio_fildes);
+            escape_for_good(requests[i]->aio_fildes, DETAIL_AIO);
     return REAL(lio_listio)(mode, requests, count, event);
 }
 

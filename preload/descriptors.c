@@ -1,56 +1,72 @@
 /* The calls that copy and close descriptors. */
-#include "stream/descriptors.h"
-#include "base/own_fd.h"
-#include "base/self.h"
+#include "socket/call/descriptors.h"
+#include "base/os/own_fd.h"
+#include "base/os/self.h"
 #include "base/sys.h"
 #include "preload/export.h"
-#include "stream/control.h"
-#include "stream/escape.h"
-#include "stream/records.h"
-#include "stream/table.h"
-#include "wait/epoll_set.h"
+#include "socket/call/control.h"
+#include "socket/life/escape.h"
+#include "socket/life/lookup.h"
+#include "stats/records.h"
+#include "wait/epoll_table.h"
 #include "wait/uring.h"
 
 #include <limits.h>
+#include <string.h>
 
 bool preload_tracks_any(void)
 {
-    return stream_end() > 0 || fd_map_end(&epoll_sets) > 0 || fd_map_end(&urings) > 0;
+    return table_end() > 0 || fd_map_end(&epoll_sets) > 0 || fd_map_end(&urings) > 0;
+}
+
+static void forget_waits(int fd)
+{
+    epoll_forget(fd);
+    uring_forget_range((unsigned)fd, (unsigned)fd);
 }
 
 void preload_forget(int fd)
 {
-    stream_forget(fd);
-    epoll_forget(fd);
-    uring_forget_range((unsigned)fd, (unsigned)fd);
+    descriptors_forget(fd);
+    forget_waits(fd);
 }
 
 /* As far as the program can know, the library's descriptors are not open. */
 static bool is_guarded(int fd)
 {
-    return own_fd_is(fd) && !service_is_this_thread() && (vfork_is_child || !self_is_borrowed());
+    return own_fd_is(fd) && !threads_is_own() && (borrower_is_vfork_child || !self_is_borrowed());
 }
 
-EXPORT OFTEN int close(int fd)
+EXPORT int close(int fd)
 {
     if (is_guarded(fd)) {
         errno = EBADF;
         return -1;
     }
     /* A cancellation that is due must find the descriptor still tracked. */
-    if (stream_tracks(fd))
+    if (table_has(fd))
         pthread_testcancel();
     preload_forget(fd);
     return REAL(close)(fd);
 }
 
+/* Linux 5.9 adds it, and a seccomp filter may refuse it. */
+static bool kernel_closes_ranges(void)
+{
+    const int saved_errno = errno;
+    const bool closes = sys_call(SYS_close_range, UINT_MAX, UINT_MAX, 0) == 0;
+
+    errno = saved_errno;
+    return closes;
+}
+
 EXPORT int close_range(unsigned first, unsigned last, int flags)
 {
-    if (first > last || first > INT_MAX || (flags & ~(int)CLOSE_RANGE_UNSHARE))
+    if (first > last || first > INT_MAX || (flags & ~(int)CLOSE_RANGE_UNSHARE) ||
+        !kernel_closes_ranges())
         return REAL(close_range)(first, last, flags);
-    for (int fd = stream_next((int)first); fd >= 0 && (unsigned)fd <= last;
-         fd = stream_next(fd + 1))
-        stream_forget(fd);
+    for (int fd = table_next((int)first); fd >= 0 && (unsigned)fd <= last; fd = table_next(fd + 1))
+        descriptors_forget(fd);
     epoll_forget_range(first, last);
     uring_forget_range(first, last);
 
@@ -63,13 +79,25 @@ EXPORT int close_range(unsigned first, unsigned last, int flags)
     return first <= last ? REAL(close_range)(first, last, flags) : 0;
 }
 
+/* The table's size is a closer bound than the limit, which may also have been lowered. */
+static int descriptor_bound(void)
+{
+    static const char key[] = "\nFDSize:";
+    char status[512];
+    const char *size = sys_read_text("/proc/thread-self/status", status, sizeof status) > 0
+                           ? strstr(status, key)
+                           : NULL;
+
+    return size ? (int)strtol(size + strlen(key), NULL, 10) : getdtablesize();
+}
+
 EXPORT void closefrom(int first)
 {
     const int saved_errno = errno;
 
     first = first < 0 ? 0 : first;
     if (close_range((unsigned)first, UINT_MAX, 0) != 0)
-        for (int fd = getdtablesize() - 1; fd >= first; fd--)
+        for (int fd = descriptor_bound() - 1; fd >= first; fd--)
             close(fd);
     errno = saved_errno;
 }
@@ -77,15 +105,15 @@ EXPORT void closefrom(int first)
 /* A vfork() child's copies are in no table. */
 static int source(int fd)
 {
-    if (UNLIKELY(vfork_is_child))
-        vfork_pass_on(fd);
+    if (UNLIKELY(borrower_is_vfork_child))
+        borrower_pass_on(fd);
     return fd;
 }
 
 static int copied(int fd, int copy)
 {
     if (copy >= 0 && copy != fd) {
-        stream_copied(fd, copy);
+        descriptors_copied(fd, copy);
         epoll_copied(fd, copy);
     }
     return copy;
@@ -108,29 +136,30 @@ static bool is_open(int fd)
 /* A vfork() child replaces only its own copy of such a descriptor. */
 static bool must_vacate(int target)
 {
-    return is_guarded(target) && !vfork_is_child;
+    return is_guarded(target) && !borrower_is_vfork_child;
 }
 
 static void clear_target(int fd, int target)
 {
     if (must_vacate(target)) {
-        stream_vacate();
+        process_vacate(DETAIL_DUP_ONTO_OURS);
         own_fd_unguard(target);
     }
-    if ((stream_tracks(target) || epoll_set_of(target) || fd_map_get(&urings, target)) &&
-        is_open(fd))
-        preload_forget(target);
+    if ((table_has(target) || epoll_set_of(target) || fd_map_get(&urings, target)) && is_open(fd)) {
+        descriptors_replacing(target);
+        forget_waits(target);
+    }
     /* Before the copy exists, since stdio in another thread may use it at once. */
     if (target >= 0 && target <= STDERR_FILENO)
-        stream_escape(fd);
+        escape_for_good(fd, DETAIL_STANDARD_STREAM);
 }
 
 /* `flags` is -1 for dup2(). */
 static int copy_onto(int fd, int target, int flags)
 {
     /* Within a task the service thread may hold a low descriptor, which could be the target. */
-    const bool pauses = own_fd_next(0) >= 0 && signal_state.depth == 0 &&
-                        !service_is_this_thread() && !self_is_borrowed();
+    const bool pauses =
+        own_fd_next(0) >= 0 && signal_state.depth == 0 && !threads_is_own() && !self_is_borrowed();
     const bool evicts = must_vacate(target);
 
     if (evicts)
@@ -146,7 +175,7 @@ static int copy_onto(int fd, int target, int flags)
 
     if (pauses) {
         service_admit();
-        stream_leave(errno);
+        socket_leave(errno);
     }
     if (evicts)
         records_resume();
@@ -172,8 +201,8 @@ EXPORT int fcntl(int fd, int command, ...)
     va_end(rest);
     if (command == F_DUPFD || command == F_DUPFD_CLOEXEC)
         return copied(fd, WITH_ROOM(REAL(fcntl)(source(fd), command, argument)));
-    if (command == F_SETFL && stream_tracks(fd))
-        return stream_set_flags(fd, (int)argument);
+    if (command == F_SETFL && table_has(fd))
+        return control_set_flags(fd, (int)argument);
     return REAL(fcntl)(fd, command, argument);
 }
 

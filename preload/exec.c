@@ -1,17 +1,16 @@
 /* The calls that start another program. glibc's variants do not go through one another. */
 #include "preload/export.h"
-#include "stream/escape.h"
+#include "socket/life/escape.h"
 
 #include <alloca.h>
-#include <dlfcn.h>
 
-#define EXEC(call)                                   \
-    __extension__({                                  \
-        const bool prepared_ = stream_before_exec(); \
-        const int result_ = (call);                  \
-        if (prepared_)                               \
-            stream_after_failed_exec();              \
-        result_;                                     \
+#define EXEC(call)                                    \
+    __extension__({                                   \
+        const bool prepared_ = process_before_exec(); \
+        const int result_ = (call);                   \
+        if (prepared_)                                \
+            process_after_failed_exec();              \
+        result_;                                      \
     })
 
 EXPORT int execve(const char *path, char *const arguments[], char *const environment[])
@@ -81,42 +80,35 @@ EXEC_LIST(execlp, execvpe, false)
 
 EXPORT int system(const char *command)
 {
-    stream_escape_inheritable();
+    escape_inheritable(DETAIL_SYSTEM);
     return REAL(system)(command);
 }
 
 EXPORT FILE *popen(const char *command, const char *mode)
 {
-    stream_escape_inheritable();
+    escape_inheritable(DETAIL_POPEN);
     return REAL(popen)(command, mode);
 }
 
-/* glibc 2.39 adds these. A library that was built on an older one may run on it. */
-#if !__GLIBC_PREREQ(2, 39)
-__typeof__(posix_spawn) pidfd_spawn, pidfd_spawnp;
-#endif
-
-#define SPAWN(name, next)                                                                        \
-    EXPORT int name(pid_t *child, const char *file, const posix_spawn_file_actions_t *actions,   \
-                    const posix_spawnattr_t *attributes, char *const arguments[],                \
-                    char *const environment[])                                                   \
-    {                                                                                            \
-        __typeof__(&posix_spawn) spawn = (next);                                                 \
-                                                                                                 \
-        stream_escape_inheritable();                                                             \
-        return spawn ? spawn(child, file, actions, attributes, arguments, environment) : ENOSYS; \
+#define SPAWN(name)                                                                            \
+    EXPORT int name(pid_t *child, const char *file, const posix_spawn_file_actions_t *actions, \
+                    const posix_spawnattr_t *attributes, char *const arguments[],              \
+                    char *const environment[])                                                 \
+    {                                                                                          \
+        escape_inheritable(DETAIL_SPAWN);                                                      \
+        return REAL(name)(child, file, actions, attributes, arguments, environment);           \
     }
 
-SPAWN(posix_spawn, REAL(posix_spawn))
-SPAWN(posix_spawnp, REAL(posix_spawnp))
-SPAWN(pidfd_spawn, dlsym(RTLD_NEXT, "pidfd_spawn"))
-SPAWN(pidfd_spawnp, dlsym(RTLD_NEXT, "pidfd_spawnp"))
+SPAWN(posix_spawn)
+SPAWN(posix_spawnp)
+SPAWN(pidfd_spawn)
+SPAWN(pidfd_spawnp)
 
 EXPORT int posix_spawn_file_actions_adddup2(posix_spawn_file_actions_t *actions, int fd, int target)
 {
     const int error = REAL(posix_spawn_file_actions_adddup2)(actions, fd, target);
 
     if (error == 0)
-        stream_escape(fd);
+        escape_expose(fd, DETAIL_SPAWN);
     return error;
 }

@@ -1,9 +1,11 @@
 /* What the entry points share. A function marked EXPORT takes the place of libc's. */
 #pragma once
 
-#include "base/own_fd.h"
+#include "base/os/own_fd.h"
 #include "base/real.h"
-#include "stream/process.h"
+#include "process/process.h"
+#include "socket/call/start.h"
+#include "socket/core/table.h"
 
 #include <errno.h>
 #include <stdbool.h>
@@ -29,7 +31,7 @@ _Noreturn void __chk_fail(void);
 /* After a call that makes descriptors has failed: whether it is worth making once more. */
 static inline bool made_room(int errno_before)
 {
-    if (errno != EMFILE || !own_fd_within_limit() || !stream_vacate())
+    if (errno != EMFILE || !own_fd_within_limit() || !process_vacate(DETAIL_DESCRIPTOR_LIMIT))
         return false;
     errno = errno_before;
     return true;

@@ -1,24 +1,25 @@
 /* The library's start, and the calls that copy or end a process. */
-#include "base/log.h"
-#include "base/self.h"
+#include "base/os/log.h"
+#include "base/os/self.h"
 #include "base/sys.h"
 #include "config/config.h"
-#include "link/service.h"
+#include "event/service.h"
 #include "preload/export.h"
-#include "stream/descriptors.h"
-#include "stream/escape.h"
-#include "stream/fork.h"
-#include "wait/epoll_set.h"
+#include "process/fork.h"
+#include "socket/call/descriptors.h"
+#include "socket/life/escape.h"
+#include "wait/epoll_table.h"
 #include "wait/uring.h"
 
 #include <dlfcn.h>
 #include <paths.h>
 
 static __thread bool fork_is_prepared;
+static _Atomic bool program_prepares_forks;
 
 static bool fork_needs_care(void)
 {
-    return !stream_is_inert() && preload_tracks_any() && !self_is_borrowed();
+    return !start_is_inert() && preload_tracks_any() && !self_is_borrowed();
 }
 
 static void prepare_fork(void)
@@ -27,10 +28,10 @@ static void prepare_fork(void)
     if (!fork_is_prepared)
         return;
 
-    const int saved_errno = stream_enter();
+    const int saved_errno = socket_enter();
 
     service_pause();
-    stream_before_fork();
+    fork_prepare();
     errno = saved_errno;
 }
 
@@ -38,25 +39,25 @@ static void resume_parent(void)
 {
     if (!fork_is_prepared)
         return;
-    stream_in_parent();
+    fork_in_parent();
     service_resume();
-    stream_leave(errno);
+    socket_leave(errno);
 }
 
 static void resume_child(void)
 {
     const int saved_errno = errno;
 
-    if (stream_is_inert())
+    if (start_is_inert())
         return;
     self_adopt();
     signals_after_fork();
     if (!fork_is_prepared)
         return;
     uring_after_fork();
-    stream_in_child(epoll_after_fork);
+    fork_in_child(epoll_after_fork);
     service_resume();
-    stream_leave(saved_errno);
+    socket_leave(saved_errno);
 }
 
 static void finish_at_exit(int status, void *unused)
@@ -64,16 +65,9 @@ static void finish_at_exit(int status, void *unused)
     (void)status;
     (void)unused;
     /* exit() would do this next, and a stream of fopencookie()'s may write to a socket. */
-    if (stream_is_active())
+    if (process_is_active())
         fcloseall();
-    stream_exit();
-}
-
-typedef int (*register_function)(void (*)(void), void (*)(void), void (*)(void), void *);
-
-static register_function real_register(void)
-{
-    return (register_function)dlsym(RTLD_NEXT, "__register_atfork");
+    process_exit();
 }
 
 static void register_handlers(void)
@@ -85,7 +79,7 @@ static void register_handlers(void)
     /* An allocator that starts at its first use must get its fork handlers in before these. */
     void *volatile first = malloc(1);
     free(first);
-    real_register()(prepare_fork, resume_parent, resume_child, NULL);
+    REAL(__register_atfork)(prepare_fork, resume_parent, resume_child, NULL);
 }
 
 /* ThreadSanitizer would call this before it can run instrumented code. */
@@ -99,15 +93,15 @@ static bool is_allocator(const void *object)
            caller.dli_fbase == allocator.dli_fbase;
 }
 
-int __register_atfork(void (*prepare)(void), void (*parent)(void), void (*child)(void), void *dso);
-
 /* Other libraries' constructors run first, and their handlers must not find the table locked. */
 EXPORT int __register_atfork(void (*prepare)(void), void (*parent)(void), void (*child)(void),
                              void *dso)
 {
-    if (!is_allocator(__builtin_return_address(0)))
+    if (!is_allocator(__builtin_return_address(0))) {
         register_handlers();
-    return real_register()(prepare, parent, child, dso);
+        program_prepares_forks = program_prepares_forks || prepare;
+    }
+    return REAL(__register_atfork)(prepare, parent, child, dso);
 }
 #endif
 
@@ -118,32 +112,39 @@ __attribute__((constructor)) static void start(void)
     (void)REAL(close);
     self_adopt();
     log_remember_outputs();
-    service_prepare();
-    if (stream_end() == 0)
+    threads_prepare();
+    if (table_end() == 0)
         config_capture();
     register_handlers();
     /* Registered this early, it runs after every handler and destructor that might use a socket. */
     on_exit(finish_at_exit, NULL);
-    at_quick_exit(stream_exit);
+    at_quick_exit(process_exit);
+    process_start();
     errno = saved_errno;
 }
 
-/* The service is paused before any fork handler takes a lock that a task might be waiting for. */
+/*
+ * The service is paused before an allocator takes a lock that a task might be waiting for. A
+ * program's own handler, though, may wait for a thread that only the service can wake.
+ */
 static pid_t fork_with(pid_t (*real)(void))
 {
     if (!fork_needs_care())
         return real();
 
-    const int saved_errno = stream_enter();
+    const int saved_errno = socket_enter();
+    const bool pauses = !program_prepares_forks;
 
-    stream_escape_inheritable_leftovers();
-    service_pause();
+    escape_inheritable_leftovers();
+    if (pauses)
+        service_pause();
     errno = saved_errno;
 
     const pid_t child = real();
 
-    service_resume();
-    stream_leave(errno);
+    if (pauses)
+        service_resume();
+    socket_leave(errno);
     return child;
 }
 
@@ -182,7 +183,7 @@ EXPORT int clone(int (*run)(void *), void *stack, int flags, void *argument, ...
     va_end(rest);
     self_lend();
     if (!(flags & CLONE_THREAD))
-        stream_abandon_all();
+        process_abandon_all(DETAIL_CLONE);
     return REAL(clone)(run, stack, flags, argument, parent_id, storage, child_id);
 }
 
@@ -202,7 +203,7 @@ static int silence_standard_streams(void)
 /* glibc's own would end the parent without a call that Shunt sees. */
 EXPORT int daemon(int keeps_folder, int keeps_streams)
 {
-    if (stream_end() == 0)
+    if (table_end() == 0)
         return REAL(daemon)(keeps_folder, keeps_streams);
 
     const pid_t child = fork();
@@ -216,7 +217,7 @@ EXPORT int daemon(int keeps_folder, int keeps_streams)
 
 EXPORT void _exit(int status)
 {
-    stream_exit();
+    process_exit();
     REAL(_exit)(status);
     __builtin_unreachable();
 }
@@ -225,11 +226,11 @@ EXPORT_ALIAS(_Exit, _exit);
 
 EXPORT void pthread_exit(void *result)
 {
-    if (!stream_is_inert() && sys_gettid() == self_pid()) {
-        const int saved_errno = stream_enter();
+    if (!start_is_inert() && sys_gettid() == self_pid()) {
+        const int saved_errno = socket_enter();
 
         service_outlive_nobody();
-        stream_leave(saved_errno);
+        socket_leave(saved_errno);
     }
     REAL(pthread_exit)(result);
     __builtin_unreachable();

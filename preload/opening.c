@@ -1,12 +1,12 @@
 /* The common calls that make other descriptors. They must not fail for want of Shunt's. */
 #include "preload/export.h"
-#include "stream/descriptors.h"
-#include "wait/epoll_set.h"
+#include "socket/call/descriptors.h"
+#include "wait/epoll_table.h"
 
 /* If the number is still tracked, it was closed past libc, and file data would go to the peer. */
 static int fresh(int fd)
 {
-    stream_copied(-1, fd);
+    descriptors_copied(-1, fd);
     epoll_copied(-1, fd);
     return fd;
 }

@@ -1,50 +1,31 @@
 /* read() and the recv() family. */
 #include "base/clock.h"
 #include "preload/export.h"
+#include "preload/passed.h"
 #include "preload/vector.h"
-#include "stream/at_once.h"
-#include "stream/io.h"
-#include "stream/on_tcp.h"
-#include "stream/table.h"
+#include "socket/call/descriptors.h"
+#include "socket/call/receive.h"
 #include "wait/outcome.h"
 
 #include <limits.h>
 #include <netinet/tcp.h>
 
 /* With MSG_TRUNC nothing is stored, and the buffers may be NULL. */
-static struct io discarding(size_t length, int flags)
-{
-    static char nowhere;
-
-    return buffer_io(&nowhere, length, flags);
-}
-
-static OFTEN_OUT_OF_LINE ssize_t read_slowly(int fd, void *buffer, size_t length)
-{
-    struct on_tcp call;
-
-    if (on_tcp_begin(&call, fd, 0, 0, false))
-        return on_tcp_end(&call, REAL(read)(fd, buffer, length), false);
-
-    struct io io = buffer_io(buffer, length, 0);
-
-    return stream_receive(fd, &io) ? io.result
-                                   : stream_received(&io, REAL(read)(fd, buffer, length));
-}
+static char nowhere;
 
 /* Out of line, so that a call on a file needs no stack frame. */
 static OUT_OF_LINE ssize_t read_tracked(int fd, void *buffer, size_t length)
 {
-    const size_t count = stream_receive_at_once(fd, buffer, length, 0);
+    struct io io;
 
-    return LIKELY(count > 0) ? (ssize_t)count : read_slowly(fd, buffer, length);
+    buffer_io(&io, buffer, length, 0);
+    return io_receive(fd, &io) ? io.result : io_received(&io, REAL(read)(fd, buffer, length));
 }
 
 static inline ssize_t read_any(int fd, void *buffer, size_t length)
 {
-    return stream_tracks(fd) && length > 0 && length < POINTER_BEYOND
-               ? read_tracked(fd, buffer, length)
-               : REAL(read)(fd, buffer, length);
+    return table_has(fd) && length > 0 && length < POINTER_BEYOND ? read_tracked(fd, buffer, length)
+                                                                  : REAL(read)(fd, buffer, length);
 }
 
 EXPORT ssize_t read(int fd, void *buffer, size_t length)
@@ -63,22 +44,20 @@ EXPORT ssize_t readv(int fd, const struct iovec *pieces, int count)
 {
     struct io io;
 
-    if (!stream_tracks(fd) || !vector_io(&io, pieces, (size_t)count, 0) || io_is_empty(&io))
+    if (!table_has(fd) || !vector_io(&io, pieces, (size_t)count, 0) || io_is_empty(&io))
         return REAL(readv)(fd, pieces, count);
-    return stream_receive(fd, &io) ? io.result
-                                   : stream_received(&io, REAL(readv)(fd, pieces, count));
+    return io_receive(fd, &io) ? io.result : io_received(&io, REAL(readv)(fd, pieces, count));
 }
 
 EXPORT ssize_t preadv2(int fd, const struct iovec *pieces, int count, off_t offset, int flags)
 {
     struct io io;
 
-    if (offset != -1 || !stream_tracks(fd) ||
+    if (offset != -1 || !table_has(fd) ||
         !vector_io_with_flags(&io, pieces, (size_t)count, flags) || io_is_empty(&io))
         return REAL(preadv2)(fd, pieces, count, offset, flags);
-    return stream_receive(fd, &io)
-               ? io.result
-               : stream_received(&io, REAL(preadv2)(fd, pieces, count, offset, flags));
+    return io_receive(fd, &io) ? io.result
+                               : io_received(&io, REAL(preadv2)(fd, pieces, count, offset, flags));
 }
 
 EXPORT_ALIAS(preadv64v2, preadv2);
@@ -94,31 +73,30 @@ static bool put_no_address(socklen_t *length)
     return true;
 }
 
-static OFTEN_OUT_OF_LINE ssize_t receive_any(int fd, void *buffer, size_t length, int flags,
-                                             struct sockaddr *address, socklen_t *address_length)
+/* `room` is where the library would store the bytes. */
+static HOT_INLINE ssize_t receive_any(int fd, void *buffer, void *room, size_t length, int flags,
+                                      struct sockaddr *address, socklen_t *address_length)
 {
-    struct on_tcp call;
+    struct io io;
 
-    if (!address && !(flags & ~(MSG_DONTWAIT | MSG_NOSIGNAL)) &&
-        on_tcp_begin(&call, fd, 0, flags, false))
-        return on_tcp_end(&call, REAL(recvfrom)(fd, buffer, length, flags, address, address_length),
-                          false);
-    if (!stream_tracks(fd))
-        return REAL(recvfrom)(fd, buffer, length, flags, address, address_length);
-
-    struct io io = flags & MSG_TRUNC ? discarding(length, flags) : buffer_io(buffer, length, flags);
-
-    if (!stream_receive(fd, &io))
-        return stream_received(&io,
-                               REAL(recvfrom)(fd, buffer, length, flags, address, address_length));
+    buffer_io(&io, room, length, flags);
+    if (!io_receive(fd, &io))
+        return io_received(&io, REAL(recvfrom)(fd, buffer, length, flags, address, address_length));
     return io.result >= 0 && address && !put_no_address(address_length) ? -1 : io.result;
 }
 
-EXPORT OFTEN ssize_t recv(int fd, void *buffer, size_t length, int flags)
+static OUT_OF_LINE ssize_t receive_oddly(int fd, void *buffer, size_t length, int flags,
+                                         struct sockaddr *address, socklen_t *address_length)
 {
-    const size_t count = stream_receive_at_once(fd, buffer, length, flags);
+    return receive_any(fd, buffer, flags & MSG_TRUNC ? &nowhere : buffer, length, flags, address,
+                       address_length);
+}
 
-    return LIKELY(count > 0) ? (ssize_t)count : receive_any(fd, buffer, length, flags, NULL, NULL);
+EXPORT ssize_t recv(int fd, void *buffer, size_t length, int flags)
+{
+    return buffer_is_ordinary(buffer, length) && LIKELY(!(flags & ~RECEIVE_PLAIN_FLAGS))
+               ? receive_any(fd, buffer, buffer, length, flags, NULL, NULL)
+               : receive_oddly(fd, buffer, length, flags, NULL, NULL);
 }
 
 EXPORT ssize_t __recv_chk(int fd, void *buffer, size_t length, size_t room, int flags)
@@ -129,7 +107,7 @@ EXPORT ssize_t __recv_chk(int fd, void *buffer, size_t length, size_t room, int 
 EXPORT ssize_t recvfrom(int fd, void *buffer, size_t length, int flags, struct sockaddr *address,
                         socklen_t *address_length)
 {
-    return address ? receive_any(fd, buffer, length, flags, address, address_length)
+    return address ? receive_oddly(fd, buffer, length, flags, address, address_length)
                    : recv(fd, buffer, length, flags);
 }
 
@@ -177,19 +155,30 @@ static size_t total_of(const struct msghdr *message)
     return total;
 }
 
+static ssize_t receive_untracked(int fd, struct msghdr *message, int flags)
+{
+    const ssize_t result = REAL(recvmsg)(fd, message, flags);
+
+    if (result >= 0)
+        passed_each(message, descriptors_received);
+    return result;
+}
+
 EXPORT ssize_t recvmsg(int fd, struct msghdr *message, int flags)
 {
     struct io io;
 
-    if (!stream_tracks(fd) || pointer_is_null(message) || kernel_refuses_flags(fd, flags) ||
+    if (!table_has(fd))
+        return receive_untracked(fd, message, flags);
+    if (pointer_is_null(message) || kernel_refuses_flags(fd, flags) ||
         (message->msg_name && message->msg_namelen > INT_MAX) ||
         !vector_io(&io, message->msg_iov, message->msg_iovlen, flags))
         return REAL(recvmsg)(fd, message, flags);
     if (flags & MSG_TRUNC)
-        io = discarding(total_of(message), flags);
+        buffer_io(&io, &nowhere, total_of(message), flags);
     io.wants_queue = true;
-    if (!stream_receive(fd, &io))
-        return stream_received(&io, REAL(recvmsg)(fd, message, flags));
+    if (!io_receive(fd, &io))
+        return io_received(&io, REAL(recvmsg)(fd, message, flags));
     if (io.result >= 0) {
         message->msg_namelen = message->msg_name ? 0 : message->msg_namelen;
         message->msg_flags = flags & MSG_CMSG_CLOEXEC;
@@ -214,7 +203,7 @@ static int receive_each(int fd, struct mmsghdr *messages, unsigned count, int fl
         if (length < 0 && done == 0)
             return -1;
         if (length < 0) {
-            stream_keep_error(fd, errno);
+            io_keep_error(fd, errno);
             break;
         }
         messages[done++].msg_len = (unsigned)length;
@@ -226,15 +215,27 @@ static int receive_each(int fd, struct mmsghdr *messages, unsigned count, int fl
     return (int)done;
 }
 
+static int receive_many_untracked(int fd, struct mmsghdr *messages, unsigned count, int flags,
+                                  struct timespec *timeout)
+{
+    const int done = REAL(recvmmsg)(fd, messages, count, flags, timeout);
+
+    for (int i = 0; i < done; i++)
+        passed_each(&messages[i].msg_hdr, descriptors_received);
+    return done;
+}
+
 EXPORT int recvmmsg(int fd, struct mmsghdr *messages, unsigned count, int flags,
                     struct timespec *timeout)
 {
     struct io io = {.flags = flags};
 
-    if (!stream_tracks(fd) || pointer_is_null(messages) || !timeout_is_valid(timeout) ||
+    if (!table_has(fd))
+        return receive_many_untracked(fd, messages, count, flags, timeout);
+    if (pointer_is_null(messages) || !timeout_is_valid(timeout) ||
         (flags & (MSG_OOB | MSG_ERRQUEUE)) || kernel_refuses_flags(fd, flags))
         return REAL(recvmmsg)(fd, messages, count, flags, timeout);
-    if (!stream_leave_batch(fd, &io))
+    if (!io_leave_batch(fd, &io))
         return receive_each(fd, messages, count, flags, timeout);
 
     const int done = REAL(recvmmsg)(fd, messages, count, flags, timeout);
@@ -242,6 +243,6 @@ EXPORT int recvmmsg(int fd, struct mmsghdr *messages, unsigned count, int flags,
 
     for (int i = 0; i < done; i++)
         total += messages[i].msg_len;
-    stream_received(&io, total);
+    io_received(&io, total);
     return done;
 }

@@ -1,9 +1,9 @@
 /* The calls that change a process's credentials, limits, namespaces or seccomp filter. */
 #include "preload/sandbox.h"
 
-#include "base/pointer.h"
+#include "base/os/pointer.h"
 #include "preload/export.h"
-#include "wait/epoll_set.h"
+#include "wait/epoll_table.h"
 #include "wait/uring.h"
 
 #include <limits.h>
@@ -48,26 +48,29 @@ EXPORT int capset(cap_user_header_t header, const struct __user_cap_data_struct 
 /* Sockets stay in the namespace that made them, where the library could no longer meet. */
 EXPORT int unshare(int flags)
 {
-    return flags ? SUSPENDED((stream_abandon_all(), REAL(unshare)(flags))) : REAL(unshare)(flags);
+    if (!flags)
+        return REAL(unshare)(flags);
+    return SUSPENDED_FOR(DETAIL_UNSHARE,
+                         (process_abandon_all(DETAIL_UNSHARE), REAL(unshare)(flags)));
 }
 
 EXPORT int setns(int fd, int type)
 {
-    return SUSPENDED((stream_abandon_all(), REAL(setns)(fd, type)));
+    return SUSPENDED_FOR(DETAIL_SETNS, (process_abandon_all(DETAIL_SETNS), REAL(setns)(fd, type)));
 }
 
 /* haproxy, for one, forbids itself new threads before its first connection. */
 EXPORT int prlimit(pid_t process, enum __rlimit_resource resource, const struct rlimit *limit,
                    struct rlimit *old)
 {
-    const bool sets_own = process == 0 && !stream_is_inert() && pointer_is_readable(limit) &&
+    const bool sets_own = process == 0 && !start_is_inert() && pointer_is_readable(limit) &&
                           limit->rlim_cur <= limit->rlim_max;
 
     if (sets_own && resource == RLIMIT_NPROC && limit->rlim_cur <= 1)
-        stream_before_thread_ban();
+        process_before_thread_ban();
     /* The kernel refuses a poll() of more descriptors than the limit, and a sleep adds its own. */
     if (sets_own && resource == RLIMIT_NOFILE && limit->rlim_cur < FEWEST_DESCRIPTORS)
-        stream_abandon_all();
+        process_abandon_all(DETAIL_FEW_DESCRIPTORS);
     return REAL(prlimit)(process, resource, limit, old);
 }
 
@@ -91,9 +94,9 @@ EXPORT int setrlimit64(__rlimit_resource_t resource, const struct rlimit64 *limi
 
 void sandbox_enter(void)
 {
-    if (stream_is_inert())
+    if (start_is_inert())
         return;
-    stream_go_inert();
+    process_go_inert();
     epoll_forget_range(0, UINT_MAX);
     uring_forget_range(0, UINT_MAX);
 }

@@ -1,5 +1,5 @@
 /* The calls that install signal handlers. */
-#include "base/signals.h"
+#include "base/os/signals.h"
 #include "preload/export.h"
 
 sighandler_t bsd_signal(int number, sighandler_t handler) __THROW;

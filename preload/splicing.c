@@ -1,12 +1,12 @@
 /* sendfile() and splice(). */
-#include "base/pointer.h"
+#include "base/os/pointer.h"
 #include "preload/export.h"
 #include "preload/vector.h"
-#include "stream/escape.h"
-#include "stream/file_source.h"
-#include "stream/io.h"
-#include "stream/kernel.h"
-#include "stream/table.h"
+#include "socket/call/file_source.h"
+#include "socket/call/send.h"
+#include "socket/core/kernel.h"
+#include "socket/life/escape.h"
+#include "socket/life/lookup.h"
 
 #include <limits.h>
 
@@ -22,11 +22,11 @@ static ssize_t send_piece(int fd, int from, off_t *offset, size_t length, bool *
     struct io io = {.file = &file};
 
     *goes_on = false;
-    if (stream_send(fd, &io))
+    if (io_send(fd, &io))
         return io.result;
 
-    const size_t piece = io.is_counted ? min_size(length, PIECE) : length;
-    const ssize_t count = stream_sent(&io, REAL(sendfile)(fd, from, offset, piece));
+    const size_t piece = io.sock && io.is_counted ? min_size(length, PIECE) : length;
+    const ssize_t count = io_sent(&io, REAL(sendfile)(fd, from, offset, piece));
 
     *goes_on = count == (ssize_t)piece && piece < length;
     return count;
@@ -46,7 +46,7 @@ static ssize_t send_pieces(int fd, int from, off_t *offset, size_t length)
 
         /* An error of the file's is not the next call's business. */
         if (count < 0 && kernel_is_dead(fd))
-            stream_keep_error(fd, error);
+            io_keep_error(fd, error);
         total += count < 0 ? 0 : (size_t)count;
     }
     errno = saved_errno;
@@ -78,17 +78,17 @@ static bool is_pipe_end(int fd, int wrong_access)
 }
 
 /* The kernel refuses anything but a pipe at a socket's other side, and then nothing changes. */
-static void escape_into_pipe(int fd, int pipe, int wrong_access)
+static void escape_into_pipe(int fd, int pipe, int wrong_access, enum detail detail)
 {
-    if (stream_may_shift(fd) && is_pipe_end(pipe, wrong_access))
-        stream_escape(fd);
+    if (table_may_shift(fd) && is_pipe_end(pipe, wrong_access))
+        escape_for_good(fd, detail);
 }
 
 EXPORT ssize_t sendfile(int fd, int from, off_t *offset, size_t length)
 {
     if (!offset && length > 0 && length <= SSIZE_MAX)
-        escape_into_pipe(from, fd, O_RDONLY);
-    if (!stream_tracks(fd) || length == 0 || overflows(from, offset, length))
+        escape_into_pipe(from, fd, O_RDONLY, DETAIL_SENDFILE);
+    if (!table_has(fd) || length == 0 || overflows(from, offset, length))
         return REAL(sendfile)(fd, from, offset, length);
     return send_pieces(fd, from, offset, min_size(length, MOST_BYTES));
 }
@@ -98,15 +98,15 @@ EXPORT ssize_t splice(int from, off_t *from_offset, int to, off_t *to_offset, si
                       unsigned flags)
 {
     if (!from_offset && !to_offset && length > 0 && !(flags & ~SPLICE_FLAGS)) {
-        escape_into_pipe(from, to, O_RDONLY);
+        escape_into_pipe(from, to, O_RDONLY, DETAIL_SPLICE);
         /* Only in this direction does every kernel refuse a longer one. */
         if (length <= SSIZE_MAX)
-            escape_into_pipe(to, from, O_WRONLY);
+            escape_into_pipe(to, from, O_WRONLY, DETAIL_SPLICE);
     }
 
     const ssize_t count = REAL(splice)(from, from_offset, to, to_offset, length, flags);
 
     if (count > 0)
-        stream_count_spliced(from, to, (size_t)count);
+        io_count_spliced(from, to, (size_t)count);
     return count;
 }

@@ -1,20 +1,20 @@
 /* glibc's stdio reads, writes and closes with calls of its own, which no preload can see. */
 #include "preload/export.h"
-#include "stream/descriptors.h"
-#include "stream/escape.h"
+#include "socket/call/descriptors.h"
+#include "socket/life/escape.h"
 
 EXPORT FILE *fdopen(int fd, const char *mode)
 {
     FILE *file = REAL(fdopen)(fd, mode);
 
     if (file)
-        stream_escape(fd);
+        escape_for_good(fd, DETAIL_FDOPEN);
     return file;
 }
 
 static void forget_file(FILE *file)
 {
-    if (stream_end() == 0 || !file)
+    if (table_end() == 0 || !file)
         return;
 
     const int saved_errno = errno;
@@ -39,7 +39,7 @@ EXPORT_ALIAS(freopen64, freopen);
 
 EXPORT int vdprintf(int fd, const char *format, va_list values)
 {
-    stream_escape(fd);
+    escape_for_good(fd, DETAIL_DPRINTF);
     return REAL(vdprintf)(fd, format, values);
 }
 
@@ -55,7 +55,7 @@ EXPORT int dprintf(int fd, const char *format, ...)
 
 EXPORT int __vdprintf_chk(int fd, int level, const char *format, va_list values)
 {
-    stream_escape(fd);
+    escape_for_good(fd, DETAIL_DPRINTF);
     return REAL(__vdprintf_chk)(fd, level, format, values);
 }
 
@@ -71,6 +71,6 @@ EXPORT int __dprintf_chk(int fd, int level, const char *format, ...)
 
 EXPORT void backtrace_symbols_fd(void *const *frames, int count, int fd)
 {
-    stream_escape(fd);
+    escape_for_good(fd, DETAIL_BACKTRACE);
     REAL(backtrace_symbols_fd)(frames, count, fd);
 }

@@ -1,10 +1,10 @@
 /* syscall(), by which programs such as Node reach the kernel past the other entry points. */
 #include "base/clock.h"
-#include "base/own_fd.h"
-#include "base/self.h"
+#include "base/os/own_fd.h"
+#include "base/os/self.h"
 #include "preload/export.h"
 #include "preload/sandbox.h"
-#include "stream/descriptors.h"
+#include "socket/call/descriptors.h"
 #include "wait/outcome.h"
 #include "wait/uring.h"
 
@@ -234,7 +234,7 @@ static long copy_process(long number, const union argument *a)
     /* A clone3 with no arguments only asks whether the kernel has it. */
     if (number == SYS_clone || a[1].size > 0) {
         self_lend();
-        stream_abandon_all();
+        process_abandon_all(DETAIL_CLONE);
     }
     return in_kernel(number, a);
 }
@@ -325,5 +325,5 @@ EXPORT long syscall(long number, ...)
     for (size_t i = 0; i < COUNT_OF(arguments); i++)
         arguments[i].number = va_arg(rest, long);
     va_end(rest);
-    return stream_is_inert() ? in_kernel(number, arguments) : dispatch(number, arguments);
+    return start_is_inert() ? in_kernel(number, arguments) : dispatch(number, arguments);
 }

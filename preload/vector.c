@@ -7,8 +7,8 @@
 #define RWF_NOSIGNAL 0x100
 #endif
 
-/* Every kernel that Shunt runs on takes these. */
-#define OLD_FLAGS (RWF_HIPRI | RWF_DSYNC | RWF_SYNC | RWF_NOWAIT | RWF_APPEND)
+/* Every kernel takes these on a socket. RWF_NOWAIT joins them once this one has taken it. */
+static _Atomic int known_flags = RWF_HIPRI | RWF_DSYNC | RWF_SYNC | RWF_APPEND;
 
 bool vector_io(struct io *io, const struct iovec *pieces, size_t count, int flags)
 {
@@ -41,6 +41,8 @@ static bool kernel_takes(int flags)
 
     const bool takes = probe < 0 || errno == ENOTCONN;
 
+    if (probe >= 0 && takes)
+        known_flags |= flags & RWF_NOWAIT;
     if (probe >= 0)
         sys_close(probe);
     errno = saved_errno;
@@ -49,7 +51,7 @@ static bool kernel_takes(int flags)
 
 bool vector_io_with_flags(struct io *io, const struct iovec *pieces, size_t count, int flags)
 {
-    return (!(flags & ~OLD_FLAGS) || kernel_takes(flags)) &&
+    return (!(flags & ~known_flags) || kernel_takes(flags)) &&
            vector_io(io, pieces, count,
                      (flags & RWF_NOWAIT ? MSG_DONTWAIT : 0) |
                          (flags & RWF_NOSIGNAL ? MSG_NOSIGNAL : 0));

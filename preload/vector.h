@@ -1,16 +1,28 @@
 /* Turns the buffers of a call into a struct io, within the kernel's limits. */
 #pragma once
 
-#include "base/pointer.h"
-#include "stream/io.h"
+#include "base/os/pointer.h"
+#include "socket/call/io.h"
 
-static inline struct io buffer_io(const void *buffer, size_t length, int flags)
+/* The entry points ask this first, so that the compiler can drop what only the other calls need. */
+static HOT_INLINE bool buffer_is_ordinary(const void *buffer, size_t length)
 {
-    const bool faults = pointer_is_null(buffer) && length > 0;
+    return LIKELY(!pointer_is_null(buffer) && length <= MOST_BYTES);
+}
 
-    return (struct io){.bytes = cursor_of(buffer, faults ? 0 : min_size(length, MOST_BYTES)),
-                       .flags = flags,
-                       .faults = faults};
+/* Leaves alone what the call itself sets. */
+static HOT_INLINE void buffer_io(struct io *io, const void *buffer, size_t length, int flags)
+{
+    io->flags = flags;
+    io->faults = io->wants_queue = false;
+    io->file = NULL;
+    if (!buffer_is_ordinary(buffer, length)) {
+        io->faults = pointer_is_null(buffer) && length > 0;
+        length = pointer_is_null(buffer) ? 0 : MOST_BYTES;
+    }
+    io->bytes.at = (char *)buffer;
+    io->bytes.piece = io->bytes.left = length;
+    io->bytes.next = NULL;
 }
 
 /* False for a vector that the kernel refuses, and should be left to refuse. */

@@ -1,9 +1,9 @@
-/* vfork(), between the two calls of stream/vfork.h. */
-#include "stream/vfork.h"
-#include "base/self.h"
+/* vfork(), between the two calls of process/vfork.h. */
+#include "process/vfork.h"
+#include "base/os/self.h"
 #include "base/sys.h"
 #include "preload/export.h"
-#include "stream/descriptors.h"
+#include "socket/life/borrower.h"
 
 #if defined(__x86_64__) || defined(__aarch64__)
 
@@ -24,7 +24,7 @@ struct outcome {
     void *return_address;
 };
 
-/* Not static: the link may compile these apart from the assembly that calls them by name. */
+/* Not static: the linker may compile these apart from the assembly that calls them by name. */
 struct plan plan_vfork(void *return_address);
 struct outcome finish_vfork(pid_t child);
 
@@ -33,7 +33,7 @@ __attribute__((used)) struct plan plan_vfork(void *return_address)
     const uint64_t all = ~UINT64_C(0);
 
     self_lend();
-    if (stream_end() == 0 || !stream_may_act())
+    if (table_end() == 0 || !start_may_act())
         return (struct plan){real_find(REAL_vfork), false};
     /* A handler could jump past vfork_end(). */
     sys_call(SYS_rt_sigprocmask, SIG_BLOCK, &all, &call.mask, sizeof all);
@@ -50,7 +50,7 @@ __attribute__((used)) struct outcome finish_vfork(pid_t child)
 {
     const struct outcome outcome = {child, call.return_address};
 
-    vfork_is_child = child == 0 && self_is_borrowed();
+    borrower_is_vfork_child = child == 0 && self_is_borrowed();
     if (child != 0) {
         signal_state = call.signals;
         vfork_end();

@@ -1,7 +1,9 @@
 /* poll(), select() and epoll. */
 #include "base/clock.h"
+#include "base/sys.h"
 #include "preload/export.h"
-#include "wait/epoll_item.h"
+#include "wait/epoll_control.h"
+#include "wait/epoll_table.h"
 #include "wait/epoll_wait.h"
 #include "wait/outcome.h"
 #include "wait/poll.h"
@@ -44,10 +46,10 @@ EXPORT int __ppoll_chk(struct pollfd *fds, nfds_t count, const struct timespec *
     return ppoll(fds, count, timeout, mask);
 }
 
-/* As in glibc, which takes only the lower half of the microseconds. */
+/* As in glibc, which from 2.33 on takes only the lower half of the microseconds. */
 static struct timespec timespec_of(const struct timeval *timeout)
 {
-    const int32_t microseconds = (int32_t)timeout->tv_usec;
+    const long microseconds = __GLIBC_PREREQ(2, 33) ? (int32_t)timeout->tv_usec : timeout->tv_usec;
     const time_t carry = timeout->tv_sec >= 0 && timeout->tv_sec <= INT32_MAX;
 
     return (struct timespec){.tv_sec = timeout->tv_sec + carry * (microseconds / 1000000),
@@ -106,9 +108,16 @@ EXPORT int epoll_ctl(int set, int operation, int fd, struct epoll_event *event)
     return epoll_control(set, operation, fd, event);
 }
 
+static int real_epoll_pwait(const struct epoll_call *call)
+{
+    return REAL(epoll_pwait)(call->fd, call->events, call->capacity, call->timeout_ms, call->mask);
+}
+
+/* The library adds a mask when it sleeps for a second time. */
 static int real_epoll_wait(const struct epoll_call *call)
 {
-    return REAL(epoll_wait)(call->fd, call->events, call->capacity, call->timeout_ms);
+    return call->mask ? real_epoll_pwait(call)
+                      : REAL(epoll_wait)(call->fd, call->events, call->capacity, call->timeout_ms);
 }
 
 EXPORT int epoll_wait(int fd, struct epoll_event *events, int capacity, int timeout)
@@ -117,11 +126,6 @@ EXPORT int epoll_wait(int fd, struct epoll_event *events, int capacity, int time
                                     NULL, real_epoll_wait, timeout,  NULL};
 
     return epoll_run(&call);
-}
-
-static int real_epoll_pwait(const struct epoll_call *call)
-{
-    return REAL(epoll_pwait)(call->fd, call->events, call->capacity, call->timeout_ms, call->mask);
 }
 
 EXPORT int epoll_pwait(int fd, struct epoll_event *events, int capacity, int timeout,
@@ -138,10 +142,25 @@ static int real_epoll_pwait2(const struct epoll_call *call)
     return REAL(epoll_pwait2)(call->fd, call->events, call->capacity, call->timeout, call->mask);
 }
 
+/* Linux 5.11 adds it. A program that asks must not hear yes because a channel was ready. */
+static bool kernel_has_epoll_pwait2(void)
+{
+    static _Atomic bool has;
+
+    if (!has) {
+        const int saved_errno = errno;
+
+        sys_call(SYS_epoll_pwait2, -1, NULL, 0, NULL, NULL, _NSIG / 8);
+        has = errno == EBADF || errno == EINVAL;
+        errno = saved_errno;
+    }
+    return has;
+}
+
 EXPORT int epoll_pwait2(int fd, struct epoll_event *events, int capacity,
                         const struct timespec *timeout, const sigset_t *mask)
 {
-    if (!timeout_is_valid(timeout))
+    if (!timeout_is_valid(timeout) || !kernel_has_epoll_pwait2())
         return REAL(epoll_pwait2)(fd, events, capacity, timeout, mask);
 
     const struct epoll_call call = {

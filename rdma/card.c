@@ -1,7 +1,7 @@
 #include "rdma/card.h"
 
-#include "base/log.h"
-#include "base/own_fd.h"
+#include "base/os/log.h"
+#include "base/os/own_fd.h"
 #include "base/sys.h"
 
 #include <errno.h>
@@ -9,6 +9,10 @@
 #include <string.h>
 #include <sys/mman.h>
 
+#define FILLER_AFTER 32
+#define FILLER_ENTRIES 8192
+
+#define MELLANOX_VENDOR 0x02c9
 #define BROADCOM_VENDOR 0x14e4
 #define SOFT_ROCE_VENDOR 0xffffff
 #define SOFT_IWARP_VENDOR 0x626d74
@@ -95,6 +99,8 @@ static void close_card(struct card *card)
             service_unwatch(card->context->async_fd);
         service_retire(&card->task);
     }
+    if (card->filler)
+        rdma.ibv_destroy_cq(card->filler);
     own_fd_unguard(card->context->async_fd);
     own_fd_unguard(card->context->cmd_fd);
     rdma.ibv_close_device(card->context);
@@ -105,6 +111,8 @@ static void close_card(struct card *card)
 
 static enum sender sender_of(uint32_t vendor, bool iwarp)
 {
+    if (vendor == MELLANOX_VENDOR)
+        return SENDER_DOORBELL;
     if (iwarp)
         return vendor == SOFT_IWARP_VENDOR ? SENDER_CALLER : SENDER_HARDWARE;
     return vendor == SOFT_ROCE_VENDOR ? SENDER_WORKER : SENDER_HARDWARE;
@@ -122,6 +130,8 @@ static bool prepare(struct card *card)
     card->sender = sender_of(limits.vendor_id, card->iwarp);
     /* Where its card has push mode, the provider of rdma-core 47 to 56 damages inline data. */
     card->may_inline = limits.vendor_id != BROADCOM_VENDOR;
+    card->has_windows =
+        limits.device_cap_flags & (IBV_DEVICE_MEM_WINDOW_TYPE_2A | IBV_DEVICE_MEM_WINDOW_TYPE_2B);
     card->read_depth = (uint8_t)min_size(
         READ_DEPTH, min_size((size_t)limits.max_qp_rd_atom, (size_t)limits.max_qp_init_rd_atom));
     return service_enrol(&card->task, take_events) &&
@@ -131,7 +141,7 @@ static bool prepare(struct card *card)
 static struct card *open_card(struct ibv_device *device)
 {
     if (!library_pins_survive_fork()) {
-        log_line("%s is not used: RDMA needs Linux 5.12 or later", device->name);
+        log_line("%s is not used: before Linux 5.12, a fork would not be safe here", device->name);
         errno = ENOTSUP;
         return NULL;
     }
@@ -164,14 +174,26 @@ static struct card *find_card(const struct ibv_device *device)
     return NULL;
 }
 
+/*
+ * Soft-iWARP's provider takes the mapping offset of page 144 for an error, and the 49th pair's
+ * first queue would get it each time. So a long queue is laid across it beforehand.
+ */
+static void skip_bad_offset(struct card *card)
+{
+    if (card->sender == SENDER_CALLER && card->users.length >= FILLER_AFTER && !card->filler)
+        card->filler = rdma.ibv_create_cq(card->context, FILLER_ENTRIES, NULL, NULL, 0);
+}
+
 struct card *card_join(struct ibv_device *device, struct card_user *user)
 {
     struct card *card = find_card(device);
 
     if (!card)
         card = open_card(device);
-    if (card)
-        list_append(&card->users, &user->node);
+    if (!card)
+        return NULL;
+    skip_bad_offset(card);
+    list_append(&card->users, &user->node);
     return card;
 }
 
@@ -240,4 +262,5 @@ void card_after_fork(void (*forget)(struct card_user *user))
     }
     cards = (struct list){0};
     blank_queues();
+    library_after_fork_with_pins();
 }

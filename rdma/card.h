@@ -6,12 +6,12 @@
 
 #include "base/list.h"
 #include "base/lock.h"
-#include "link/service.h"
+#include "event/service.h"
 #include "rdma/library.h"
 
 /*
  * Something on a card, which hears of its troubles. It is the `qp_context` of its queue pair.
- * Its functions must not take a connection's lock, whose holder may be in card_destroy_qp().
+ * Its functions must not take a socket's lock, whose holder may be in card_destroy_qp().
  */
 struct card_user {
     struct list_node node;
@@ -25,6 +25,7 @@ struct card_user {
 
 /* What puts a posted message on the wire. */
 enum sender {
+    SENDER_DOORBELL, /* a card whose provider is known to post with no system call */
     SENDER_HARDWARE,
     SENDER_WORKER, /* Soft-RoCE: a kernel thread */
     SENDER_CALLER, /* Soft-iWARP: the posting thread, which gets SIGPIPE on a broken link */
@@ -35,10 +36,12 @@ struct card {
     bool iwarp;
     enum sender sender;
     bool may_inline;
-    bool gone;
+    bool has_windows; /* of type 2, or so it says */
+    _Atomic bool gone;
     uint8_t read_depth;      /* RDMA Reads that may be in flight, each way */
     struct lock events_lock; /* held from fetching an event to acknowledging it */
     struct list users;
+    struct ibv_cq *filler; /* see skip_bad_offset() */
     struct list_node node;
     struct task task;
 };

@@ -1,7 +1,7 @@
 #include "rdma/cm.h"
 
 #include "base/clock.h"
-#include "base/own_fd.h"
+#include "base/os/own_fd.h"
 #include "config/config.h"
 #include "rdma/errand.h"
 #include "rdma/nodes.h"
@@ -43,6 +43,7 @@ static struct {
     size_t holds; /* every open id is one */
     struct task task;
     uint64_t no_device_until;
+    enum detail no_device;
     bool some_device_is_barred;
     struct list slow_calls;
 } events;
@@ -54,9 +55,9 @@ static int result(int status)
     return errno != 0 ? errno : EIO;
 }
 
-static bool translate(enum rdma_cm_event_type from, enum cm_event_type *to)
+static bool translate(const struct rdma_cm_event *from, enum cm_event_type *to)
 {
-    switch (from) {
+    switch (from->event) {
     case RDMA_CM_EVENT_ADDR_RESOLVED:
         *to = CM_ADDRESS_RESOLVED;
         return true;
@@ -76,14 +77,22 @@ static bool translate(enum rdma_cm_event_type from, enum cm_event_type *to)
         *to = CM_REFUSED;
         return true;
     case RDMA_CM_EVENT_ADDR_ERROR:
+        /* A neighbour that does not answer may be back in a moment. */
+        *to = from->status == -ETIMEDOUT ? CM_UNANSWERED : CM_NO_DEVICE;
+        return true;
     case RDMA_CM_EVENT_DEVICE_REMOVAL:
         *to = CM_NO_DEVICE;
         return true;
     case RDMA_CM_EVENT_ROUTE_ERROR:
     case RDMA_CM_EVENT_CONNECT_ERROR:
     case RDMA_CM_EVENT_UNREACHABLE:
+        *to = CM_UNANSWERED;
+        return true;
+    case RDMA_CM_EVENT_ADDR_CHANGE:
+        *to = CM_MOVED;
+        return true;
     case RDMA_CM_EVENT_DISCONNECTED:
-        *to = CM_ENDED;
+        *to = CM_DISCONNECTED;
         return true;
     default:
         return false;
@@ -100,7 +109,7 @@ static void deliver(struct cm_id *cm, const struct cm_event *event)
 {
     struct slow_call *const call = cm->call;
 
-    if (call)
+    if (call && event->type != CM_MOVED)
         stop_awaiting(call);
     if (!call || !call->resume)
         cm->handle(cm, event);
@@ -116,7 +125,7 @@ static void dispatch(struct rdma_cm_event *raw)
         .peer_queue_pair = peer->qp_num,
         .read_depth = (uint8_t)min_size(peer->initiator_depth, peer->responder_resources),
     };
-    const bool known = translate(raw->event, &event.type);
+    const bool known = translate(raw, &event.type);
     const bool request = known && event.type == CM_REQUEST;
     struct cm_id *const cm = request ? raw->listen_id->context : raw->id->context;
 
@@ -158,14 +167,14 @@ static void close_channel(void)
     events.task = (struct task){0};
 }
 
-static enum reason open_channel(void)
+static enum detail open_channel(void)
 {
     const enum reason reason = library_load();
 
     if (reason != REASON_NONE)
-        return reason;
+        return detail_plain(reason);
     if (clock_now() < events.no_device_until)
-        return REASON_NO_DEVICE;
+        return events.no_device;
 
     const struct nodes_survey nodes = nodes_survey();
 
@@ -174,18 +183,23 @@ static enum reason open_channel(void)
     events.channel = errno == 0 ? rdma.rdma_create_event_channel() : NULL;
     if (!events.channel) {
         if (errno == EMFILE || errno == ENFILE || errno == ENOMEM)
-            return REASON_RESOURCES;
+            return detail_of_error(errno, DETAIL_NONE);
+        events.no_device =
+            errno == EACCES || errno == EPERM ? DETAIL_RDMA_CM_BARRED : DETAIL_NO_RDMA_CM;
         events.no_device_until = clock_now() + NO_DEVICE_MEMORY;
-        return REASON_NO_DEVICE;
+        return events.no_device;
     }
     if (library_move_event_fd(&events.channel->fd) && service_enrol(&events.task, take_events) &&
         service_watch(&events.task, events.channel->fd, EPOLLIN))
-        return REASON_NONE;
+        return DETAIL_NONE;
+
+    const enum detail detail = detail_of_error(errno, DETAIL_NO_WATCH);
+
     close_channel();
-    return REASON_RESOURCES;
+    return detail;
 }
 
-/* Each keeps a thread or a queue pair, though its meeting has ended. */
+/* Each keeps a thread or a queue pair, though its handshake has ended. */
 static size_t count_abandoned_calls(void)
 {
     size_t count = 0;
@@ -195,16 +209,21 @@ static size_t count_abandoned_calls(void)
     return count;
 }
 
-enum reason cm_hold(void)
+bool cm_can_abandon(const struct cm_id *cm)
+{
+    return !cm->call || count_abandoned_calls() < settings.max_meetings;
+}
+
+enum detail cm_hold(void)
 {
     if (count_abandoned_calls() >= settings.max_meetings)
-        return REASON_RESOURCES;
+        return DETAIL_STUCK_CALLS;
 
-    const enum reason reason = events.channel ? REASON_NONE : open_channel();
+    const enum detail detail = events.channel ? DETAIL_NONE : open_channel();
 
-    if (reason == REASON_NONE)
+    if (detail == DETAIL_NONE)
         events.holds++;
-    return reason;
+    return detail;
 }
 
 void cm_release(void)
@@ -254,6 +273,12 @@ int cm_bind(struct cm_id *cm, const union endpoint *local)
     protect_library_fd(&cm->id->verbs->cmd_fd);
     protect_library_fd(&cm->id->verbs->async_fd);
     return 0;
+}
+
+int cm_set_class(struct cm_id *cm, uint8_t traffic_class)
+{
+    return result(rdma.rdma_set_option(cm->id, RDMA_OPTION_ID, RDMA_OPTION_ID_TOS, &traffic_class,
+                                       sizeof traffic_class));
 }
 
 int cm_resolve_address(struct cm_id *cm, const union endpoint *peer)

@@ -6,6 +6,7 @@
 
 #include "base/endpoint.h"
 #include "rdma/library.h"
+#include "stats/detail.h"
 
 #include <stddef.h>
 
@@ -22,7 +23,9 @@ enum cm_event_type {
     CM_REFUSED,
     CM_FAILED,    /* a call that had returned 0 has failed after all */
     CM_NO_DEVICE, /* none reaches that address, or it has been removed */
-    CM_ENDED,     /* disconnected, or never answered */
+    CM_UNANSWERED,
+    CM_MOVED,        /* its address has gone to another device, as when a bond fails over */
+    CM_DISCONNECTED, /* by the other end, or by its kernel */
 };
 
 struct cm_event {
@@ -49,10 +52,10 @@ struct cm_offer {
 };
 
 /*
- * Keeps the event channel open until cm_release(), for a meeting. Loads the libraries if need be.
- * REASON_RESOURCES while max_meetings calls that were given up have yet to end.
+ * Keeps the event channel open until cm_release(), for a handshake. Loads the libraries if need be.
+ * It fails while max_meetings calls that were given up have yet to end.
  */
-enum reason cm_hold(void);
+enum detail cm_hold(void);
 void cm_release(void);
 
 /* Forgets that the host had no device. */
@@ -63,6 +66,7 @@ void cm_after_fork(void);
 
 /* Each of these needs a hold, and returns 0 or an errno. The id stays open if a later one fails. */
 int cm_bind(struct cm_id *cm, const union endpoint *local);
+int cm_set_class(struct cm_id *cm, uint8_t traffic_class); /* before either of the next two */
 int cm_listen(struct cm_id *cm); /* on iWARP, CM_LISTENING or CM_FAILED follows */
 int cm_resolve_address(struct cm_id *cm, const union endpoint *peer);
 int cm_resolve_route(struct cm_id *cm);
@@ -81,6 +85,9 @@ void cm_refuse(struct rdma_cm_id *request, const void *data, uint8_t length);
 
 /* Tells the handshake that the peer's messages have started to arrive. */
 void cm_heard_early(struct cm_id *cm);
+
+/* False if closing the id would leave a call behind, while max_meetings have been left already. */
+bool cm_can_abandon(const struct cm_id *cm);
 
 /* Disconnects too. Does nothing if the id is not open. */
 void cm_close(struct cm_id *cm);

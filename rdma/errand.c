@@ -21,7 +21,7 @@ bool errand_start(struct errand *errand, int (*work)(struct errand *errand),
                   void (*run)(struct task *task))
 {
     *errand = (struct errand){.work = work};
-    if (service_enrol(&errand->task, run) && service_offload(perform, errand))
+    if (service_enrol(&errand->task, run) && threads_start(perform, errand))
         return true;
     service_retire(&errand->task);
     return false;

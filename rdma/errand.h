@@ -1,7 +1,7 @@
 /* A call that can block, made on a thread of its own for the service thread. */
 #pragma once
 
-#include "link/service.h"
+#include "event/service.h"
 
 struct errand {
     struct task task;
@@ -10,8 +10,7 @@ struct errand {
     int result;
 };
 
-/* `run` is the task's, which is woken when `work` returns. False if there is no thread to be had.
- */
+/* `run` is the task's, which is woken when `work` returns. False if no thread can be had. */
 bool errand_start(struct errand *errand, int (*work)(struct errand *errand),
                   void (*run)(struct task *task));
 

@@ -1,6 +1,6 @@
 #include "rdma/library.h"
 
-#include "base/own_fd.h"
+#include "base/os/own_fd.h"
 #include "base/sys.h"
 #include "rdma/nodes.h"
 #include "rdma/providers.h"
@@ -25,7 +25,20 @@ struct rdma_library rdma;
 static bool loaded;
 static bool shared;
 static char fault[256];
-static enum ibv_fork_status (*ask_about_fork)(void); /* older libraries lack it */
+
+/* What a forked child gets of a page that is pinned. */
+static enum {
+    PINS_COPIED,
+    PINS_HIDDEN, /* nothing, since libibverbs marks each with MADV_DONTFORK */
+    PINS_SHARED, /* the page itself, until the parent writes to it and so parts from the card */
+} pins;
+
+/* As ibv_is_fork_initialized() answers, from rdma-core 35 on. */
+enum {
+    FORK_DISABLED,
+    FORK_ENABLED,
+    FORK_UNNEEDED
+};
 
 static void *find(void *library, const char *name, bool *complete)
 {
@@ -60,11 +73,55 @@ static void *open_library(const char *name)
     return library;
 }
 
-static int is_cm_library(struct dl_phdr_info *object, size_t size, void *unused)
+static int has_name(struct dl_phdr_info *object, size_t size, void *name)
 {
     (void)size;
-    (void)unused;
-    return strstr(object->dlpi_name, CM_NAME) != NULL;
+    return strstr(object->dlpi_name, name) != NULL;
+}
+
+static bool is_loaded(const char *name)
+{
+    return dl_iterate_phdr(has_name, (void *)name) != 0;
+}
+
+static bool environment_hides_pins(void)
+{
+    return getenv("RDMAV_FORK_SAFE") || getenv("IBV_FORK_SAFE");
+}
+
+/* Hiding would apply to a program's own registrations too, so that is left to such a program. */
+static void prepare_for_forks(void *verbs, bool program_uses_verbs)
+{
+    int (*const ask)(void) = (int (*)(void))dlsym(verbs, "ibv_is_fork_initialized");
+    int (*const hide)(void) = (int (*)(void))dlsym(verbs, "ibv_fork_init");
+    const int status = ask ? ask() : FORK_DISABLED;
+    struct utsname system;
+
+    if (status == FORK_ENABLED)
+        pins = PINS_HIDDEN;
+    else if (status == FORK_UNNEEDED ||
+             (sys_uname(&system) == 0 && strverscmp(system.release, "5.12") >= 0))
+        pins = PINS_COPIED;
+    else if (hide && (!program_uses_verbs || environment_hides_pins()))
+        pins = hide() == 0 ? PINS_HIDDEN : PINS_SHARED;
+    else
+        pins = PINS_SHARED;
+}
+
+static __typeof__(&ibv_reg_mr) old_register;
+
+static struct ibv_mr *register_in_order(struct ibv_pd *pd, void *base, size_t length, int access)
+{
+    return old_register(pd, base, length, access & ~IBV_ACCESS_RELAXED_ORDERING);
+}
+
+/* Linux before 5.6 refuses the flag, and libibverbs before 33 passes it on regardless. */
+static void guard_relaxed_ordering(void)
+{
+    if (pins == PINS_COPIED)
+        return;
+    old_register = rdma.ibv_reg_mr;
+    rdma.ibv_reg_mr = register_in_order;
 }
 
 static bool open_libraries(void)
@@ -74,14 +131,16 @@ static bool open_libraries(void)
     if (tried)
         return loaded;
     tried = true;
-    shared = dl_iterate_phdr(is_cm_library, NULL) != 0;
+    shared = is_loaded(CM_NAME);
 
+    const bool program_uses_verbs = is_loaded(VERBS_NAME);
     void *const verbs = open_library(VERBS_NAME);
     void *const cm = verbs ? open_library(CM_NAME) : NULL;
 
     if (!cm || !find_all(verbs, cm))
         return false;
-    ask_about_fork = (__typeof__(ask_about_fork))dlsym(verbs, "ibv_is_fork_initialized");
+    prepare_for_forks(verbs, program_uses_verbs);
+    guard_relaxed_ordering();
     loaded = providers_prepare((void *)rdma.ibv_open_device);
     if (!loaded)
         snprintf(fault, sizeof fault, "libibverbs has no drivers: ibverbs-providers is missing");
@@ -119,16 +178,20 @@ bool library_is_shared(void)
 
 bool library_pins_survive_fork(void)
 {
-    struct utsname system;
-
-    if (sys_uname(&system) == 0 && strverscmp(system.release, "5.12") >= 0)
-        return true;
-    return ask_about_fork && ask_about_fork() == IBV_FORK_UNNEEDED;
+    return pins != PINS_SHARED;
 }
 
+/* Before version 51 the variables take effect even where the answer is FORK_UNNEEDED. */
 bool library_hides_pins_from_children(void)
 {
-    return getenv("RDMAV_FORK_SAFE") || getenv("IBV_FORK_SAFE");
+    return pins != PINS_COPIED || environment_hides_pins();
+}
+
+/* libibverbs would take the parent's ranges for hidden still, whatever is mapped there next. */
+void library_after_fork_with_pins(void)
+{
+    if (pins == PINS_HIDDEN)
+        pins = PINS_SHARED;
 }
 
 struct ibv_context *library_open_device(struct ibv_device *device)

@@ -27,8 +27,13 @@
     X(rdma_get_cm_event) X(rdma_ack_cm_event) X(rdma_create_id) X(rdma_destroy_id) \
     X(rdma_bind_addr) X(rdma_listen) X(rdma_resolve_addr) \
     X(rdma_resolve_route) X(rdma_init_qp_attr) X(rdma_connect) X(rdma_establish) \
-    X(rdma_accept) X(rdma_reject) X(rdma_notify)
+    X(rdma_accept) X(rdma_reject) X(rdma_notify) X(rdma_set_option)
 /* clang-format on */
+
+/* Headers before version 28 lack it, and it is only a hint. */
+#ifndef IBV_ACCESS_OPTIONAL_FIRST
+#define IBV_ACCESS_RELAXED_ORDERING 0
+#endif
 
 /* verbs.h hides these two functions behind macros, which call symbols that are not listed. */
 #undef ibv_query_port
@@ -54,13 +59,16 @@ const char *library_fault(void);
 bool library_is_shared(void);
 
 /*
- * Whether the kernel gives a forked child copies of pinned pages. Older ones copy on the parent's
- * next write instead, after which the card would work on the child's pages.
+ * Whether a forked child gets copies of pinned pages, or none. Else a kernel before 5.12 copies on
+ * the parent's next write, after which the card would work on the child's pages.
  */
 bool library_pins_survive_fork(void);
 
-/* Whether libibverbs has been told to leave every registered page out of a forked child. */
+/* Whether a forked child lacks every registered page, so that none may be the program's. */
 bool library_hides_pins_from_children(void);
+
+/* In a child whose parent had a card open. */
+void library_after_fork_with_pins(void);
 
 /* ibv_open_device(), but it fails at once if the device's node is barred. */
 struct ibv_context *library_open_device(struct ibv_device *device);

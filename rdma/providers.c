@@ -1,6 +1,6 @@
 /*
  * If a device has no provider yet, libibverbs loads every one that is installed, which is most of
- * the time that a first meeting takes. Devices are usually named after their providers, so those
+ * the time that a first handshake takes. Devices are usually named after their providers, so those
  * are loaded here. A wrong guess only leaves libibverbs to do as it would have done.
  */
 #include "rdma/providers.h"

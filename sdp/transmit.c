@@ -1,361 +1,573 @@
-/* Everything that is sent, and the credits that it costs. */
-#include "link/service.h"
-#include "sdp/header.h"
+#include "sdp/transmit.h"
+
+#include "sdp/draft.h"
+#include "sdp/ears.h"
+#include "sdp/fate.h"
+#include "sdp/growth.h"
+#include "sdp/lend.h"
+#include "sdp/mailbox.h"
 
 /* The card starts on a large write while the rest is being copied. */
 #define COPY_STEP ((size_t)64 << 10)
 
-static void gather(char *to, const struct ibv_sge *pieces, int count)
+/* A request is often written in two or three parts, none of which should wait. */
+#define BURST_UNMERGED 3
+
+/* With no more, the other end is sure to send an update. */
+#define CREDITS_TO_MERGE (CREDITS_LOW - 2)
+
+#define FIRST_MERGE_PERIOD (250 * MICROSECOND)
+
+/* A process that is running grants credits sooner. */
+#define SPILL_AFTER (5 * MILLISECOND)
+
+/* A chunk for less is not worth its header. */
+#define LEAST_PART 64
+
+static void add_hello(struct sdp_peer *peer)
 {
-    for (const struct ibv_sge *piece = pieces; piece < pieces + count; piece++)
-        /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
-        to = mempcpy(to, (const void *)(uintptr_t)piece->addr, piece->length);
-}
+    const size_t length = peer->calls ? sizeof peer->hello : HELLO_ACK_SIZE;
+    const struct mailbox_page *const page = &peer->pages[0];
+    struct pair *const pair = &peer->pair;
 
-/* Finishes next_header() and adds it to the batch, with the `count` pieces after the first. */
-static inline void add_message(struct session *session, struct ibv_sge *pieces, int count,
-                               enum mid mid, size_t header_size, size_t body_size, unsigned flags)
-{
-    struct bsdh *const bsdh = &next_header(session)->bsdh;
-    const size_t length = header_size + body_size;
+    /* A whole packet finds out a hop that is too narrow. Both pages are still all zeros. */
+    if (pair->packet_size > 0)
+        pair_add_write(
+            pair, (struct ibv_sge){(uintptr_t)page->boxes, pair->packet_size, page->region->lkey},
+            peer->probe.address, peer->probe.key, 0);
 
-    write_bsdh(session, bsdh, mid, length);
-    pieces[0] = (struct ibv_sge){(uintptr_t)bsdh, (uint32_t)header_size, session->outbox.key};
-    if (length <= session->pair.inline_limit) {
-        gather((char *)bsdh + header_size, pieces + 1, count);
-        pieces[0].length = (uint32_t)length;
-        count = 0;
-    }
-    pair_add_send(&session->pair, count + 1, length, flags, session->mseq.sent);
-}
+    struct bsdh *const bsdh = (struct bsdh *)outbox_take_least(&peer->outbox, pair_next_slot(pair));
 
-/* Fetched bytes are reported by RdmaRdCompl alone. */
-static inline void report_consumed(struct session *session)
-{
-    session->reported = session->link.consumed - session->fetched;
-    session->owed &= ~(unsigned)OWE_REPORT;
-    next_header(session)->data.consumed = htobe32((uint32_t)session->reported);
-}
-
-/* The peer's service thread is woken by the messages that leave us short of credits. */
-static inline void add_data(struct session *session, size_t length)
-{
-    struct ibv_sge *const pieces = pair_next_pieces(&session->pair);
-    const int count = outbox_take(&session->outbox, length, pieces + 1);
-
-    report_consumed(session);
-    add_message(session, pieces, count, MID_DATA, sizeof(struct data_header), length,
-                session_credits(session) <= CREDITS_LOW + 1 ? pair_solicitation(&session->pair)
-                                                            : 0);
-    session->mseq.vital = session->mseq.sent;
-}
-
-static void add_control(struct session *session, enum mid mid, size_t size)
-{
-    add_message(session, pair_next_pieces(&session->pair), 0, mid, size, 0,
-                pair_solicitation(&session->pair));
-}
-
-/* Credits beyond those that the held bytes need. */
-static uint32_t spare_credits(const struct session *session)
-{
-    const size_t needed =
-        (session->outbox.held + session->payload_size - 1) / session->payload_size;
-
-    return session_credits(session) - (uint32_t)needed;
-}
-
-static bool can_add(const struct session *session, uint32_t keep)
-{
-    return spare_credits(session) > keep && pair_has_slot(&session->pair);
-}
-
-/* A whole packet finds out a hop that is too narrow, before the streams depend on the link. */
-static void add_hello(struct session *session)
-{
-    const size_t fields = session->calls ? sizeof(struct hello) : HELLO_ACK_SIZE;
-    const size_t packet = session->pair.packet_size;
-    const size_t size = packet > 0 ? packet - sizeof(struct bsdh) : fields;
-    struct bsdh *const bsdh = &next_header(session)->bsdh;
-    struct ibv_sge *const pieces = pair_next_pieces(&session->pair);
-
-    pieces[1] = (struct ibv_sge){(uintptr_t)&session->stationery->hello, (uint32_t)size,
-                                 session->outbox.key};
-    session->mseq.sent--; /* so that it comes out as 0 */
-    add_message(session, pieces, 1, session->calls ? MID_HELLO : MID_HELLO_ACK, sizeof(struct bsdh),
-                size, pair_solicitation(&session->pair));
+    draft_write_bsdh(peer, bsdh, peer->calls ? MID_HELLO : MID_HELLO_ACK, sizeof *bsdh + length);
     /* One of the buffers that a Hello counts is for the HelloAck. */
-    if (session->calls)
-        bsdh->bufs = htobe16(INBOX_BUFFERS);
-    session->owed &= ~(unsigned)OWE_HELLO;
+    if (peer->calls)
+        bsdh->bufs = htobe16(BANK_BUFFERS);
+    memcpy(bsdh + 1, &peer->hello, length);
+    pair_extend_batch(pair);
+    pair_add_send(pair, bsdh, sizeof *bsdh + length, peer->outbox.banks.least.key, 0);
+    pair_solicit_latest(pair);
+    peer->owed &= ~(unsigned)OWE_HELLO;
 }
 
-static bool take_debt(struct session *session, unsigned debt)
+/* Adds a chunk that concerns the whole peer, or returns false. */
+static bool add_for_peer(struct sdp_peer *peer, enum mid mid, __be16 channel, const void *body,
+                         size_t length)
 {
-    if (!(session->owed & debt) || !can_add(session, KEEP_AFTER_CONTROL))
+    if (!draft_fit(peer, mid, length, KEEP_ALWAYS))
         return false;
-    session->owed &= ~debt;
-    session->mseq.vital = session->mseq.sent + 1;
+    memcpy(draft_add(peer, mid, channel, length), body, length);
+    peer->mseq.vital = peer->mseq.sent;
     return true;
 }
 
-static void add_loan_messages(struct session *session)
+static void add_notes(struct sdp_peer *peer)
 {
-    if (take_debt(session, OWE_RD_COMPL)) {
-        next_header(session)->rd_compl.length = htobe32((uint32_t)session->fetched);
-        add_control(session, MID_RDMA_RD_COMPL, sizeof(struct rd_compl_header));
-        session->reported = session->link.consumed;
-        session->fetched = 0;
-    }
-    if (take_debt(session, OWE_SEND_SM))
-        add_control(session, MID_SEND_SM, sizeof(struct bsdh));
-    if (take_debt(session, OWE_CANCEL))
-        add_control(session, MID_SRC_AVAIL_CANCEL, sizeof(struct bsdh));
+    for (const struct note *note; (note = sdp_next_note(&peer->notes_out)); peer->notes_out.first++)
+        if (!add_for_peer(peer, note->mid, note->channel, &note->join, sizeof note->join))
+            return;
+    peer->owed &= ~(unsigned)OWE_NOTES;
 }
 
-static void add_full_messages(struct session *session)
+/* The new buffers are posted only from here on, so no credit for one can come before this. */
+static void add_ch_rcv_buf_ack(struct sdp_peer *peer)
 {
-    while (session->outbox.held >= session->payload_size && pair_has_slot(&session->pair))
-        add_data(session, session->payload_size);
+    const struct ch_rcv_buf_ack ack = {htobe32((uint32_t)peer->sizes.next_size),
+                                       htobe32((uint32_t)(sdp_grantable(peer) + 1))};
+
+    if (!add_for_peer(peer, MID_CH_RCV_BUF_ACK, 0, &ack, sizeof ack))
+        return;
+    if (peer->sizes.next_size != peer->inbox.banks.now.size)
+        inbox_switch(&peer->inbox, &peer->sizes.next);
+    peer->owed &= ~(unsigned)OWE_CH_RCV_BUF_ACK;
 }
 
-static void add_held(struct session *session)
+static void add_ch_rcv_buf(struct sdp_peer *peer)
 {
-    const bool now = session->owed & (OWE_HELD_NOW | OWE_NOTES);
+    const struct amount size = {htobe32((uint32_t)peer->outbox.banks.now.size)};
 
-    add_full_messages(session);
-    if (session->outbox.held > 0 && pair_has_slot(&session->pair) &&
-        (now || ((session->owed & OWE_HELD) && session_credits(session) > KEEP_AFTER_PARTIAL)))
-        add_data(session, session->outbox.held);
-    if (session->outbox.held >= session->payload_size)
-        session->owed |= OWE_HELD;
-    if (session->outbox.held == 0)
-        session->owed &= ~(unsigned)(OWE_HELD | OWE_HELD_NOW);
+    if (add_for_peer(peer, MID_CH_RCV_BUF, 0, &size, sizeof size))
+        peer->owed &= ~(unsigned)OWE_CH_RCV_BUF;
 }
 
-/* Counts the unsent notes up to the first that must not wait for the peer, and gives its type. */
-static uint32_t count_notes(const struct session *session, uint32_t *last_type)
+/* False if it is owed and cannot go. */
+static bool pay(struct sdp_channel *channel, unsigned debt, enum mid mid, uint64_t offset,
+                size_t amount)
 {
-    const struct note_queues *const notes = &session->notes;
-    uint32_t next = notes->first_out;
+    const struct amount body = {htobe32((uint32_t)amount)};
 
-    do
-        *last_type = be32toh(session->stationery->notes[next++ % NOTE_QUEUE].type);
-    while (next != notes->end_out && *last_type != NOTE_STOP && !note_is_disconn(*last_type));
-    return next - notes->first_out;
-}
-
-/* Notes that wait for a credit go out with a closing note, on the credit that was kept for it. */
-static bool add_notes(struct session *session)
-{
-    uint32_t type;
-    const uint32_t count = count_notes(session, &type);
-    const bool closing = type == NOTE_STOP || note_is_disconn(type);
-
-    if (session->outbox.held > 0 || !can_add(session, closing ? 0 : KEEP_AFTER_CONTROL))
+    if ((channel->owed & debt) &&
+        !draft_add_for(channel, mid, offset, &body, amount ? sizeof body : 0))
         return false;
-
-    const struct wire_note *const queue = session->stationery->notes;
-    const uint32_t at = session->notes.first_out % NOTE_QUEUE;
-    const uint32_t first = (uint32_t)min_size(count, NOTE_QUEUE - at);
-    const uint32_t size = sizeof *queue;
-    struct ibv_sge *const pieces = pair_next_pieces(&session->pair);
-
-    pieces[1] = (struct ibv_sge){(uintptr_t)&queue[at], first * size, session->outbox.key};
-    pieces[2] = (struct ibv_sge){(uintptr_t)queue, (count - first) * size, session->outbox.key};
-    add_message(session, pieces, first < count ? 2 : 1,
-                note_is_disconn(type) ? MID_DISCONN : MID_NOTES, sizeof(struct bsdh),
-                (size_t)count * size, pair_solicitation(&session->pair) | IBV_SEND_SIGNALED);
-    session->mseq.vital = session->mseq.sent;
-    session->notes.first_out += count;
-    if (session->notes.first_out == session->notes.end_out)
-        session->owed &= ~(unsigned)OWE_NOTES;
+    channel->owed &= ~debt;
     return true;
 }
 
-/* Packing full buffers would copy a bulk stream twice whenever its reader fell a little behind. */
-static bool packing_pays(const struct session *session)
+static bool add_rd_compl(struct sdp_channel *channel)
 {
-    const struct inbox *const inbox = &session->inbox;
-    const size_t unpacked = session->link.arrived - session->link.consumed - inbox->packed;
-
-    return unpacked < inbox_parcels(inbox) * inbox->buffer_size / 2 ||
-           spare_credits(session) <= KEEP_AFTER_CONTROL;
+    if (!(channel->owed & OWE_RD_COMPL))
+        return true;
+    if (!pay(channel, OWE_RD_COMPL, MID_RDMA_RD_COMPL, channel->in.from, channel->fetched))
+        return false;
+    channel->peer->draft.last->flags = channel->sink.tries > 0 ? CHUNK_REQ_PIPE : 0;
+    channel->reported = channel->in.from;
+    channel->fetched = 0;
+    return true;
 }
 
-/*
- * An update must grant enough that updates do not feed on each other. The one that may take a
- * reserved credit grants so much that a stopped peer cannot need a second.
- */
-static void add_update(struct session *session)
+static bool add_answers(struct sdp_channel *channel)
 {
-    const uint32_t peer_credits = session_peer_credits(session);
+    return add_rd_compl(channel) &&
+           pay(channel, OWE_SEND_SM, MID_SEND_SM, channel->declined_at, 0) &&
+           pay(channel, OWE_CANCEL, MID_SRC_AVAIL_CANCEL, 0, 0) &&
+           pay(channel, OWE_RECALL, MID_RECALL, channel->posted, 0) &&
+           pay(channel, OWE_SINK_CANCEL, MID_SINK_AVAIL_CANCEL, channel->sink.extent.offset, 0) &&
+           pay(channel, OWE_SINK_CANCEL_ACK, MID_SINK_CANCEL_ACK, channel->cancelled_at, 0) &&
+           pay(channel, OWE_WINDOW_ACK, MID_WINDOW_ACK, 0, channel->base.receive_window) &&
+           pay(channel, OWE_WINDOW, MID_WINDOW, 0,
+               channel->asked_window ? channel->asked_window : channel->window);
+}
 
-    if (peer_credits <= CREDITS_LOW && packing_pays(session))
-        inbox_pack(&session->inbox);
+/* What waits for a credit or a slot, and not for the reader. */
+static size_t queued_bytes(const struct sdp_channel *channel)
+{
+    return channel->lent ? 0 : sdp_unsent(channel);
+}
 
-    const uint32_t gain = grantable(session) - session->mseq.granted;
-    const bool urgent = peer_credits <= KEEP_AFTER_PAYLOAD && gain >= CREDITS_LOW;
+static void note_data(struct sdp_channel *channel, size_t part, size_t length)
+{
+    struct sdp_peer *const peer = channel->peer;
 
-    if (peer_credits <= CREDITS_LOW && gain >= CREDITS_LOW / 2)
-        session->owed |= OWE_REPORT;
-    if (!(session->owed & OWE_REPORT) || !pair_has_slot(&session->pair))
+    channel->posted += part;
+    channel->vital = peer->mseq.sent;
+    if (draft_room(peer) >= sizeof(struct chunk) + LEAST_PART)
         return;
-    if (session->outbox.held > 0) {
-        add_data(session, session->outbox.held);
-        session->pair.batch[session->pair.batched - 1].send_flags |=
-            pair_solicitation(&session->pair);
-        session->owed &= ~(unsigned)(OWE_HELD | OWE_HELD_NOW);
-    } else if (can_add(session, urgent ? 0 : KEEP_AFTER_CONTROL)) {
-        report_consumed(session);
-        add_control(session, MID_DATA, sizeof(struct data_header));
+    growth_note_full_message(peer, length);
+    draft_close(peer);
+}
+
+/* One message at most, so that a request does not wait for all of another channel's bytes. */
+static bool add_unsent(struct sdp_channel *channel)
+{
+    const size_t unsent = queued_bytes(channel);
+    size_t part = unsent;
+
+    if (unsent == 0 && !(channel->owed & OWE_REPORT))
+        return true;
+    if (!draft_fit(channel->peer, MID_DATA, min_size(unsent, LEAST_PART), KEEP_ALWAYS))
+        return false;
+
+    char *const at = draft_add_data(channel, &part);
+    struct cursor to = cursor_of(at, part);
+
+    store_copy(&channel->out, channel->posted, &to, part);
+    if (part > 0)
+        note_data(channel, part, unsent);
+    return true;
+}
+
+static bool add_controls(struct sdp_channel *channel)
+{
+    struct controls *const queue = &channel->controls_out;
+
+    for (const struct control_message *next; (next = controls_next(queue)); queue->first++) {
+        const bool ends_payload = control_ends_payload(next->type);
+        const uint64_t *const value = next->value;
+        const struct wire_control body = {
+            .type = htobe32(next->type),
+            .value = {htobe64(value[0]), htobe64(value[1]), htobe64(value[2])}};
+
+        if (ends_payload && sdp_unsent(channel) > 0)
+            return true;
+        if (!draft_add_for(channel, ends_payload ? MID_DISCONN : MID_CONTROL, 0, &body,
+                           sizeof body))
+            return false;
+    }
+    return true;
+}
+
+static void note_abort(struct sdp_channel *channel)
+{
+    channel->owed = 0;
+    channel->is_aborted = true;
+    if (channel->is_destroyed && channel->is_forsaken)
+        sdp_add_chore(channel->peer);
+}
+
+/* False if credits or slots have run out. */
+static bool take_turn(struct sdp_channel *channel)
+{
+    if (!add_answers(channel) || !add_unsent(channel) || !add_controls(channel))
+        return false;
+    if (!(channel->owed & OWE_ABORT))
+        return true;
+    if (!draft_add_for(channel, MID_ABORT_CONN, 0, NULL, 0))
+        return false;
+    note_abort(channel);
+    return true;
+}
+
+static void add_turns(struct sdp_peer *peer)
+{
+    for (struct list_node *node; (node = peer->senders.first);) {
+        struct sdp_channel *const channel = CONTAINER_OF(node, struct sdp_channel, sender);
+
+        if (!take_turn(channel))
+            return;
+        list_remove(&peer->senders, node);
+        if (queued_bytes(channel) > 0)
+            list_append(&peer->senders, node);
+    }
+    peer->owed &= ~(unsigned)(OWE_TURNS | OWE_SPILL);
+    peer->spills.due = 0;
+}
+
+static bool add_update(struct sdp_peer *peer, unsigned keep)
+{
+    if (!peer->draft.start && !draft_fit(peer, MID_DATA, 0, keep))
+        return false;
+    if (!peer->draft.last)
+        draft_add(peer, MID_DATA, 0, 0);
+    peer->draft.is_solicited = true;
+    draft_close(peer);
+    return true;
+}
+
+static void add_spills(struct sdp_peer *peer)
+{
+    draft_close(peer);
+    if (sdp_credits(peer) > KEEP_ALWAYS || (!peer->spills.is_announced && !add_update(peer, 1)))
+        return;
+    LIST_EACH (node, &peer->senders) {
+        struct sdp_channel *const channel = CONTAINER_OF(node, struct sdp_channel, sender);
+
+        if (!mailbox_is_needed(channel))
+            continue;
+        if (pair_free_slots(&peer->pair) < 2)
+            return;
+        mailbox_spill(channel);
+        peer->owed |= OWE_PROBE;
+        if (channel->owed & OWE_ABORT)
+            note_abort(channel);
+    }
+    peer->owed &= ~(unsigned)OWE_SPILL;
+}
+
+/* The last credit is only for an update that lets the other end answer it. */
+static void add_grant(struct sdp_peer *peer)
+{
+    const uint64_t granted = sdp_granted_credits(peer);
+
+    if (granted <= CREDITS_LOW && sdp_grantable(peer) - peer->mseq.granted >= GRANT_MIN) {
+        peer->owed |= OWE_UPDATE;
+        add_update(peer, granted <= KEEP_ALWAYS ? 0 : KEEP_ALWAYS);
+    } else if (peer->owed & OWE_UPDATE) {
+        add_update(peer, KEEP_ALWAYS);
     }
 }
 
-/* The peer's card answers a Read only after all earlier Sends, and even for a stopped process. */
-static void add_probe(struct session *session)
+/* The peer's card answers a Read only after all earlier requests, even for a stopped process. */
+static void add_probe(struct sdp_peer *peer)
 {
-    const struct ibv_sge to = {(uintptr_t)&session->stationery->probe,
-                               sizeof session->stationery->probe, session->probe_region->lkey};
+    const struct mailbox_page *const page = &peer->pages[0];
+    struct probe *const probe = &peer->probe;
 
-    if (!session->probing && !pair_has_slot(&session->pair))
+    if (probe->is_out)
         return;
-    if (!session->probing)
-        pair_add_read(&session->pair, to, session->probe_address, session->probe_key, WORK_PROBE,
-                      session->mseq.sent);
-    session->probing = true;
-    session->owed &= ~(unsigned)OWE_PROBE;
+    draft_close(peer);
+    if (!pair_has_slot(&peer->pair))
+        return;
+    pair_add_read(&peer->pair,
+                  (struct ibv_sge){(uintptr_t)page->boxes, sizeof(uint64_t), page->region->lkey},
+                  probe->address, probe->key, WORK_PROBE, (uint32_t)peer->mseq.sent);
+    probe->is_out = true;
+    probe->sent_at = clock_now();
+    probe->mseq = peer->mseq.sent;
+    probe->spills = peer->spills.written;
+    peer->owed &= ~(unsigned)OWE_PROBE;
+    sdp_keep_ticking(peer);
 }
 
-static void add_messages(struct session *session)
+static void add_messages(struct sdp_peer *peer)
 {
-    add_loan_messages(session);
-    add_held(session);
-    while ((session->owed & OWE_NOTES) && add_notes(session))
+    peer->spills.is_announced &= sdp_credits(peer) <= KEEP_ALWAYS;
+    if (peer->owed & OWE_CH_RCV_BUF_ACK)
+        add_ch_rcv_buf_ack(peer);
+    if (peer->owed & OWE_CH_RCV_BUF)
+        add_ch_rcv_buf(peer);
+    if (peer->owed & OWE_NOTES)
+        add_notes(peer);
+    if ((peer->owed & OWE_TURNS) && !(peer->owed & OWE_NOTES))
+        add_turns(peer);
+    if (peer->owed & OWE_SPILL)
+        add_spills(peer);
+    while ((peer->owed & OWE_FILLERS) && add_update(peer, KEEP_AFTER_BULK))
         continue;
-    add_update(session);
+    add_grant(peer);
 }
 
-static void add_everything_owed(struct session *session)
+/* What is left may have to go while the program is elsewhere. */
+static void start_merge_timer(struct sdp_peer *peer)
 {
-    if (session->owed & OWE_HELLO)
-        add_hello(session);
-    if (session->greeted)
-        add_messages(session);
-    if ((session->owed & OWE_PROBE) && (session->greeted || session->calls))
-        add_probe(session);
-}
+    struct merge_timer *const timer = &peer->merge;
 
-/* The credit that such bytes wait for may come while the program is elsewhere. */
-static void show_urgency(struct session *session)
-{
-    struct link *const link = &session->link;
-    const bool was_urgent = link->urgent;
-
-    link->urgent = link->no_delay && session->outbox.held > 0;
-    if (link->urgent && !was_urgent && link->task)
-        service_wake(link->task);
-}
-
-static void ring_and_publish(struct session *session)
-{
-    struct link *const link = &session->link;
-
-    if (session->pair.batched > 0)
-        pair_ring(&session->pair);
-    link->writable = session_room(session) >= session->fair_share;
-    link->holding = session->outbox.held > 0 && !(session->owed & OWE_HELD);
-    show_urgency(session);
-    link->delivered = session_is_delivered(session);
-    session->calm = link->writable && session->timers.ticking && !session->owed &&
-                    !link->advertised && !link->has_notes && !session->peer_done;
-    session->quick_sends = 0;
-    if (UNLIKELY(session->pair.faulty))
-        session_fail(session, REASON_LINK_FAILED);
-}
-
-void session_transmit(struct session *session)
-{
-    if (UNLIKELY(session->link.failure != REASON_NONE))
+    timer->used = true;
+    if (timer->running)
         return;
-    if (UNLIKELY(session->owed || session_peer_credits(session) <= CREDITS_LOW))
-        add_everything_owed(session);
-    ring_and_publish(session);
+    *timer = (struct merge_timer){.running = true,
+                                  .period = FIRST_MERGE_PERIOD,
+                                  .flush_at = clock_now() + FIRST_MERGE_PERIOD};
+    service_wake_at(&peer->task, timer->flush_at);
 }
 
-void session_relieve_peer(struct session *session)
+void transmit_owed(struct sdp_peer *peer)
 {
-    if (session_peer_credits(session) <= CREDITS_LOW && inbox_parcels(&session->inbox) > 0) {
-        inbox_pack(&session->inbox);
-        session_transmit(session);
-    }
+    const enum draft_hold *const hold = &peer->draft.hold;
+
+    if (peer->failure)
+        return;
+    if (peer->owed & OWE_HELLO)
+        add_hello(peer);
+    if (peer->greeted)
+        add_messages(peer);
+    if (*hold == DRAFT_DUE ||
+        (*hold == DRAFT_HELD_FOR_CREDITS && sdp_credits(peer) > CREDITS_TO_MERGE))
+        draft_close(peer);
+    draft_ring(peer);
+    ears_review(peer);
+    if ((peer->owed & OWE_PROBE) && (peer->greeted || peer->calls))
+        add_probe(peer);
+    draft_ring(peer);
+    if (peer->draft.start || (transmit_has_backlog(peer) && !peer->attendance.is_watched_closely))
+        start_merge_timer(peer);
 }
 
-static void accept_bytes(struct session *session, struct cursor *from, size_t length)
+void transmit_flush(struct sdp_peer *peer)
 {
-    for (; length > COPY_STEP; length -= COPY_STEP) {
-        outbox_accept(&session->outbox, from, COPY_STEP);
-        add_full_messages(session);
-        if (session->pair.batched > 0)
-            pair_ring(&session->pair);
-    }
-    outbox_accept(&session->outbox, from, length);
-    add_full_messages(session);
+    peer->draft.hold = DRAFT_DUE;
+    transmit_owed(peer);
 }
 
-/* As with Nagle's algorithm, but what is awaited is the card's acknowledgement, not the peer's. */
-size_t session_send_any(struct session *session, struct cursor *from)
+/* Once the other end has been found not to answer, nothing more is gained by waiting for it. */
+void transmit_closing(struct sdp_channel *channel)
 {
-    struct link *const link = &session->link;
-    const bool in_burst = session_merges(session);
+    struct sdp_peer *const peer = channel->peer;
+    struct spills *const spills = &peer->spills;
 
-    session->burst += session->burst < BURST_UNMERGED;
-    session_keep_ticking(session);
+    if (spills->is_announced && spills->due == 0 && spills->limit == peer->mseq.limit)
+        peer->owed |= OWE_SPILL;
+    transmit_owed(peer);
+    if (!peer->failure && !spills->due && mailbox_is_needed(channel))
+        transmit_await_credits(peer);
+}
 
-    const size_t length = min_size(from->left, session_room(session));
-    const bool merge = in_burst && pair_awaits_completion(&session->pair);
+void transmit_await_credits(struct sdp_peer *peer)
+{
+    peer->spills.limit = peer->mseq.limit;
+    peer->spills.due = clock_now() + SPILL_AFTER + 2 * peer->probe.round_trip;
+    service_wake_at(&peer->task, peer->spills.due);
+}
 
-    if (link->failure != REASON_NONE)
-        return 0;
-    accept_bytes(session, from, length);
-    link->sent += length;
-    if (session->outbox.held > 0) {
-        if (!merge || session->outbox.held >= session->payload_size) {
-            session->owed |= OWE_HELD;
-            add_held(session);
+void transmit_relief(struct sdp_peer *peer)
+{
+    if (sdp_granted_credits(peer) >= CREDITS_SCARCE && peer->inbox.stale == 0)
+        return;
+    inbox_pack(&peer->inbox);
+    transmit_owed(peer);
+}
+
+static inline bool is_in_burst(const struct sdp_channel *channel)
+{
+    return UNLIKELY(channel->burst >= BURST_UNMERGED) && !channel->base.no_delay;
+}
+
+/* Copies into messages for as long as credits last, and returns how many bytes. */
+static size_t add_payload(struct sdp_channel *channel, struct cursor *from, size_t length)
+{
+    struct sdp_peer *const peer = channel->peer;
+    const unsigned keep = length <= SDP_SMALL_WRITE ? KEEP_ALWAYS : KEEP_AFTER_BULK;
+    size_t left = length;
+    size_t unrung = 0;
+
+    while (left > 0 && draft_fit(peer, MID_DATA, min_size(left, LEAST_PART), keep)) {
+        size_t part = left;
+        char *const at = draft_add_data(channel, &part);
+
+        cursor_read(from, at, part);
+        store_borrow(&channel->out, peer->draft.loan, at, part);
+        note_data(channel, part, length);
+        left -= part;
+        unrung += part;
+        if (unrung >= COPY_STEP) {
+            draft_ring(peer);
+            unrung = 0;
         }
-        session->timers.merged = true;
-        if (session->outbox.held > 0 && !session->timers.merging && !link->no_delay)
-            session_start_merging(session);
     }
-    if (in_burst && session->pair.batched > 0)
-        pair_signal_last(&session->pair);
-    ring_and_publish(session);
+    return length - left;
+}
+
+/* In the least buffers a copy costs far more than it soon will. */
+static size_t add_timed_payload(struct sdp_channel *channel, struct cursor *from, size_t length)
+{
+    const bool is_timed =
+        length >= COST_LEAST_SAMPLE && channel->peer->sizes.far > COST_LEAST_SAMPLE;
+    const uint64_t began = is_timed ? clock_now() : 0;
+    const size_t count = add_payload(channel, from, length);
+
+    if (count >= COST_LEAST_SAMPLE)
+        cost_note_copy(&channel->write_cost, count, is_timed ? clock_now() - began : 0);
+    return count;
+}
+
+/* A burst merges as with Nagle's algorithm, but what is awaited is the card's acknowledgement. */
+static void end_write(struct sdp_channel *channel, bool merges)
+{
+    struct sdp_peer *const peer = channel->peer;
+
+    if (peer->draft.start && merges) {
+        peer->draft.hold = DRAFT_HELD_FOR_BURST;
+    } else if (peer->draft.start && sdp_credits(peer) <= CREDITS_TO_MERGE) {
+        peer->draft.hold = DRAFT_HELD_FOR_CREDITS;
+        peer->owed |= OWE_DRAFT;
+    } else {
+        draft_close(peer);
+    }
+    if (is_in_burst(channel) && peer->pair.batch)
+        pair_signal_latest(&peer->pair, sdp_posted_mseq(peer));
+    channel->burst++;
+}
+
+static size_t accept_payload(struct sdp_channel *channel, struct cursor *from)
+{
+    const size_t length = min_size(from->left, sdp_window_left(channel));
+    const bool merges = is_in_burst(channel) && pair_awaits_completion(&channel->peer->pair);
+
+    if (!channel->is_sendable || length == 0)
+        return 0;
+    /* A replay brings all that the channel has accepted. */
+    if (!store_reserve(&channel->out, length)) {
+        fate_end(channel, REASON_RESOURCES);
+        return 0;
+    }
+
+    const size_t direct = sdp_is_caught_up(channel) ? add_timed_payload(channel, from, length) : 0;
+    const size_t queued = min_size(length - direct, sdp_queue_left(channel));
+
+    if (queued > 0) {
+        store_append(&channel->out, from, queued);
+        sdp_owe(channel, 0);
+    }
+    end_write(channel, merges);
+    return direct + queued;
+}
+
+/* Unlocks the peer, and returns `length`. */
+static size_t finish_write(struct sdp_channel *channel, size_t length, bool leaves_any)
+{
+    struct sdp_peer *const peer = channel->peer;
+    struct channel *const base = &channel->base;
+
+    base->sent += length;
+    base->delivered &= length == 0;
+    base->writable = !leaves_any && sdp_is_writable(channel);
+    if (!base->writable && channel->is_sendable)
+        growth_note_limit(channel);
+    sdp_keep_active(channel);
+    transmit_owed(peer);
+    base->holding = peer->draft.start != NULL;
+    lock_release(&peer->lock);
     return length;
 }
 
-void session_flush(struct link *link)
+static size_t lend(struct sdp_channel *channel, const struct supply *supply)
 {
-    struct session *const session = session_of(link);
+    const size_t length = channel->is_sendable ? lend_accept(channel, supply) : 0;
 
-    if (session->outbox.held > 0)
-        session->owed |= OWE_HELD;
-    session_transmit(session);
+    channel->was_cut_short = supply->is_direct && sdp_write_pays(channel) &&
+                             supply->left - length >= channel->base.zcopy_threshold;
+    if (length > 0)
+        cost_note_copy(&channel->write_cost, length, 0);
+    return length;
 }
 
-/* SDP's Combined mode wants payload in a SrcAvail. It takes one byte, which the outbox keeps. */
-void session_send_advert(struct session *session, const struct loan *loan, uint32_t key)
+size_t transmit_lend(struct channel *base, const struct supply *supply)
 {
-    struct cursor first = cursor_of(loan->base, 1);
-    struct ibv_sge *const pieces = pair_next_pieces(&session->pair);
-    struct src_avail_header *const header = &next_header(session)->src_avail;
+    struct sdp_channel *const channel = sdp_channel_of(base);
 
-    header->length = htobe32((uint32_t)loan->length);
-    header->key = htobe32(key);
-    header->address = htobe64((uintptr_t)loan->base);
-    outbox_accept(&session->outbox, &first, 1);
-    add_message(session, pieces, outbox_take(&session->outbox, 1, pieces + 1), MID_SRC_AVAIL,
-                sizeof *header, 1, pair_solicitation(&session->pair));
-    session->mseq.vital = session->mseq.sent;
-    ring_and_publish(session);
+    lock_take(&channel->peer->lock);
+
+    const size_t length = channel->lent || lend_prepare(channel) ? lend(channel, supply) : 0;
+
+    if (length > 0)
+        return finish_write(channel, length, false);
+    transmit_owed(channel->peer);
+    lock_release(&channel->peer->lock);
+    return 0;
+}
+
+/* Bytes that follow lent ones are lent too, unless those are recalled. */
+static OUT_OF_LINE size_t send_and_hold(struct sdp_channel *channel, struct cursor *from)
+{
+    size_t length = 0;
+
+    if (channel->lent) {
+        const struct supply supply = supply_of(from);
+
+        length = lend(channel, &supply);
+        transmit_owed(channel->peer);
+    }
+    if (length == 0 && !channel->lent && channel->peer->lent) {
+        lend_make_way(channel->peer, min_size(from->left, sdp_window_left(channel)));
+        transmit_owed(channel->peer);
+    }
+    if (length == 0 && !channel->lent)
+        length = accept_payload(channel, from);
+    return finish_write(channel, length, from->left > 0);
+}
+
+/* Nothing waits for its turn while credits and slots are left, so this overtakes nothing. */
+static inline bool goes_at_once(struct sdp_channel *channel, const struct sdp_peer *peer,
+                                size_t length)
+{
+    return length - 1 < channel->small_limit && channel->base.writable && !peer->draft.start &&
+           sdp_credits(peer) > CREDITS_LOW + 1 && pair_has_slot(&peer->pair) &&
+           !is_in_burst(channel) && store_fits_in_line(&channel->out, length);
+}
+
+size_t transmit_send(struct channel *base, struct cursor *from)
+{
+    struct sdp_channel *const channel = sdp_channel_of(base);
+    struct sdp_peer *const peer = channel->peer;
+    const size_t length = from->left;
+
+    lock_take(&peer->lock);
+    if (UNLIKELY(from->piece != length || !goes_at_once(channel, peer, length)))
+        return send_and_hold(channel, from);
+
+    struct bsdh *const bsdh =
+        (struct bsdh *)outbox_take_least(&peer->outbox, pair_next_slot(&peer->pair));
+    struct chunk *const chunk = (struct chunk *)(bsdh + 1);
+    char *const kept = store_extend(&channel->out, length);
+    const char *const bytes = from->at;
+    const uint64_t mseq = ++peer->mseq.sent;
+
+    /* The compiler must read everything anew after a store to the message, so those come last. */
+    base->sent = channel->posted = channel->out.to;
+    base->writable = sdp_window_left(channel) >= channel->fair_share;
+    base->delivered = false;
+    channel->burst++;
+    channel->vital = mseq;
+    pair_add_send(&peer->pair, bsdh, HEADERS_SIZE + length, peer->outbox.banks.least.key, mseq);
+    cursor_advance_in_piece(from, length);
+    draft_write_bsdh(peer, bsdh, MID_DATA, HEADERS_SIZE + length);
+    chunk->mid = MID_DATA;
+    chunk->flags = 0;
+    chunk->channel = channel->far_number;
+    chunk->length = htobe32((uint32_t)length);
+    draft_report(channel, chunk);
+    memcpy(kept, memcpy(chunk + 1, bytes, length), length);
+    if (UNLIKELY(!pair_submit(&peer->pair, &peer->pair.latest.work)))
+        service_wake(&peer->task);
+    sdp_keep_active(channel);
+    lock_release(&peer->lock);
+    return length;
 }

@@ -1,7 +1,7 @@
 #include "shm/greeting.h"
 
-#include "base/own_fd.h"
-#include "base/rights.h"
+#include "base/os/own_fd.h"
+#include "base/os/rights.h"
 #include "base/sys.h"
 #include "shm/doorbell.h"
 #include "shm/layout.h"
@@ -9,8 +9,8 @@
 #include <errno.h>
 #include <stdio.h>
 
-socklen_t shm_meeting_address(struct sockaddr_un *address, const union endpoint *client,
-                              const union endpoint *server)
+socklen_t shm_handshake_address(struct sockaddr_un *address, const union endpoint *client,
+                                const union endpoint *server)
 {
     char client_text[ENDPOINT_TEXT_SIZE];
     char server_text[ENDPOINT_TEXT_SIZE];
@@ -30,17 +30,6 @@ bool shm_greeting_send(int fd, struct shm_greeting greeting, int file)
     greeting.magic = SHM_MAGIC;
     greeting.version = SHM_VERSION;
     return rights_send(fd, &greeting, sizeof greeting, file, MSG_DONTWAIT) == sizeof greeting;
-}
-
-/* Only a file in memory is sure to close at once. Returns it as one of the library's, or -1. */
-static int adopt_if_in_memory(int file, bool *unwanted)
-{
-    *unwanted = file >= 0 && sys_fcntl(file, F_GET_SEALS, 0) < 0;
-    if (!*unwanted)
-        return own_fd_adopt(file);
-    own_fd_guard(file);
-    shm_close_apart(file);
-    return -1;
 }
 
 /* A greeting is sent in one piece, and a Unix socket does not split one so small. */
@@ -71,17 +60,21 @@ enum shm_hearing shm_greeting_receive(int fd, struct shm_greeting *greeting, int
     if (got.length < 0)
         return errno == EAGAIN ? SHM_HEARD_NOTHING_YET : SHM_HEARD_NONSENSE;
 
-    bool unwanted;
-    const int attached = adopt_if_in_memory(got.file, &unwanted);
-    const enum shm_hearing hearing = unwanted || (got.cut_short && attached >= 0)
-                                         ? SHM_HEARD_NONSENSE
-                                         : judge(greeting, (size_t)got.length);
+    /* Only a file in memory is sure to close at once. Any other is that of the doorbell's first
+     * word. */
+    const bool is_in_memory = got.file >= 0 && sys_fcntl(got.file, F_GET_SEALS, 0) >= 0;
+    const enum shm_hearing hearing =
+        got.cut_short && got.file >= 0 ? SHM_HEARD_NONSENSE : judge(greeting, (size_t)got.length);
 
-    if (!unwanted && !got.cut_short)
+    if (!got.cut_short || got.file < 0)
         sys_recv(fd, &(struct shm_greeting){0}, (size_t)got.length, MSG_DONTWAIT);
-    if (hearing == SHM_HEARD_GREETING)
-        *file = attached;
-    else
-        own_fd_close(attached);
+    if (is_in_memory && hearing == SHM_HEARD_GREETING) {
+        *file = own_fd_adopt(got.file);
+    } else if (is_in_memory) {
+        sys_close(got.file);
+    } else {
+        own_fd_guard(got.file);
+        shm_close_apart(got.file);
+    }
     return hearing;
 }

@@ -1,13 +1,14 @@
-/* The one message that each end sends at a meeting, and the address at which they meet. */
+/* The greeting that each end sends in a handshake, and the address at which the listener waits. */
 #pragma once
 
 #include "base/endpoint.h"
 #include "base/reason.h"
+#include "shm/channel.h"
 
 #include <sys/un.h>
 
 #define SHM_MAGIC UINT64_C(0x6d6853746e756853) /* "ShuntShm" */
-#define SHM_VERSION 1
+#define SHM_VERSION 2
 
 /* `magic` and `version` keep their place in every release. */
 struct shm_greeting {
@@ -15,7 +16,12 @@ struct shm_greeting {
     uint32_t version;
     uint32_t refusal; /* enum reason; REASON_NONE to go ahead */
     uint64_t cookie;  /* of the sender's TCP socket */
-    uint64_t window;  /* the caller's offer, or what the listener has made of it */
+    uint64_t peer;    /* its name; a new one's file is attached. 0 from a listener that lacks it */
+    union {
+        uint32_t window; /* the caller's offer, or what the listener has made of it */
+        uint32_t detail; /* of a refusal */
+    };
+    struct shm_offer offer;
 };
 
 enum shm_hearing {
@@ -25,8 +31,8 @@ enum shm_hearing {
     SHM_HEARD_GREETING, /* `window` is within the limits of shm/layout.h */
 };
 
-socklen_t shm_meeting_address(struct sockaddr_un *address, const union endpoint *client,
-                              const union endpoint *server);
+socklen_t shm_handshake_address(struct sockaddr_un *address, const union endpoint *client,
+                                const union endpoint *server);
 
 /* Fills in `magic` and `version`, and attaches `file` unless it is -1. */
 bool shm_greeting_send(int fd, struct shm_greeting greeting, int file);

@@ -1,6 +1,6 @@
 #include "shm/owner.h"
 
-#include "base/own_fd.h"
+#include "base/os/own_fd.h"
 #include "base/sys.h"
 #include "shm/shm.h"
 
@@ -105,8 +105,8 @@ enum reason shm_owner_find(const union endpoint *local, const union endpoint *pe
         return REASON_NO_PEER;
     *owner = (struct shm_owner){
         .cookie = (uint64_t)found->id.idiag_cookie[1] << 32 | found->id.idiag_cookie[0],
+        .inode = found->idiag_inode,
         .user = found->idiag_uid,
-        .held = found->idiag_inode != 0,
     };
     return REASON_NONE;
 }
@@ -118,7 +118,7 @@ bool shm_peer_is_local(const union endpoint *local, const union endpoint *peer)
     struct shm_owner owner;
     const enum reason reason = shm_owner_find(far_local, far_peer, &owner);
 
-    /* If the kernel cannot be asked, the meeting will give the reason. */
+    /* If the kernel cannot be asked, the handshake will give the reason. */
     return reason == REASON_NONE || (reason == REASON_RESOURCES && endpoint_is_loopback(peer));
 }
 

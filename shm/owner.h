@@ -8,8 +8,8 @@
 
 struct shm_owner {
     uint64_t cookie; /* the kernel's number for the socket, which it never reuses */
+    uint32_t inode;  /* 0 before accept() and after close(), when `user` means nothing */
     uid_t user;
-    bool held; /* false before accept() and after close(), when `user` means nothing */
 };
 
 /* The socket at `local` that is connected to `peer`. REASON_NO_PEER if there is none. */

@@ -9,7 +9,13 @@ struct shm_ring {
     char *bytes;
     uint32_t mask; /* the size, a power of two, less one */
     uint32_t origin;
+    uint32_t name; /* see shm/layout.h */
 };
+
+static inline size_t shm_ring_size(const struct shm_ring *ring)
+{
+    return (size_t)ring->mask + 1;
+}
 
 static inline size_t shm_ring_position(const struct shm_ring *ring, uint64_t offset)
 {
@@ -24,7 +30,7 @@ static inline char *shm_ring_at(const struct shm_ring *ring, uint64_t offset)
 /* How many of `length` bytes from `offset` on lie before the ring wraps. */
 static inline size_t shm_ring_run(const struct shm_ring *ring, uint64_t offset, size_t length)
 {
-    return min_size(length, (size_t)ring->mask + 1 - shm_ring_position(ring, offset));
+    return min_size(length, shm_ring_size(ring) - shm_ring_position(ring, offset));
 }
 
 /* Both take a `length` of at most the ring's size. */

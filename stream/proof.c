@@ -1,38 +1,47 @@
 #include "stream/proof.h"
 
-#include "base/clock.h"
-#include "stream/engine.h"
-#include "stream/kernel.h"
-#include "stream/notes.h"
-#include "stream/tx.h"
+#include <endian.h>
 
 #define MOST_MISSES 24
 
-/* How long a writer is held so that the reader can reach the place of its proof. */
-#define CATCH_UP (200 * MILLISECOND)
-
-/* How long a single byte may pass for the start of a proof that was perhaps never written. */
-#define DOUBT (2 * SECOND)
-
-/* The other direction may have proved the peer, whose link must then have died in this one. */
-static void give_up(struct conn *conn)
+/* The other direction may have proved the peer, and then the channel is in use. */
+void proof_give_up(const struct step *step)
 {
-    conn_fail_link(conn, conn->proof.trusted ? REASON_LINK_FAILED : REASON_UNPROVEN);
+    if (step->stream->proof.trusted)
+        step_go_back(step, DETAIL_PROOF_MISSED, false);
+    else
+        step_fail(step, DETAIL_PROOF_FAILED);
 }
 
-/* It covers the identity, so that one cannot be passed on from another link to the same reader. */
-static uint32_t digest_of(const struct conn *conn, const struct sample *sample)
+/* It covers the identity, so that one cannot be passed on from another peer to the same reader. */
+static uint64_t hash_sample(const struct stream *stream, const struct sample *sample, uint64_t salt)
 {
-    uint8_t text[SAMPLE_SIZE + LINK_IDENTITY_SIZE];
+    uint8_t text[SAMPLE_SIZE + PEER_IDENTITY_SIZE];
 
-    memcpy(mempcpy(text, sample->bytes, SAMPLE_SIZE), conn->link->identity, LINK_IDENTITY_SIZE);
-    return (uint32_t)keyed_hash(sample->nonce[0], sample->nonce[1], text, sizeof text);
+    memcpy(text, sample->bytes, SAMPLE_SIZE);
+    memcpy(text + SAMPLE_SIZE, stream->terms.identity, PEER_IDENTITY_SIZE);
+    return keyed_hash(sample->nonce[0] ^ salt, sample->nonce[1], text, sizeof text);
 }
 
-static uint64_t tag_of(const struct proof_bytes *proof)
+static uint32_t digest_of(const struct stream *stream, const struct sample *sample)
 {
-    return keyed_hash(le64toh(proof->secret[0]), le64toh(proof->secret[1]), proof->identity,
-                      sizeof proof->identity);
+    return (uint32_t)hash_sample(stream, sample, 0);
+}
+
+/*
+ * What PROOF bears. Where both ends are sure to have a sample, the writer shows that it has seen
+ * those bytes too, so that a stranger cannot make the reader expect a proof.
+ */
+static uint64_t warrant_of(const struct stream *stream, const struct sample *sample)
+{
+    return stream->terms.lossless ? hash_sample(stream, sample, 1)
+                                  : proof_fingerprint(stream->terms.identity);
+}
+
+static __le64 tag_of(const struct proof_bytes *proof)
+{
+    return htole64(keyed_hash(le64toh(proof->secret[0]), le64toh(proof->secret[1]), proof->identity,
+                              sizeof proof->identity));
 }
 
 /* Notes the part of the sample that lies in the `length` bytes at TCP offset `offset`. */
@@ -47,256 +56,231 @@ static void fill(struct sample *sample, uint64_t offset, struct cursor bytes, si
 
     cursor_skip(&bytes, wanted - offset);
     cursor_read(&bytes, sample->bytes + sample->filled, count);
-    sample->filled += count;
+    sample->filled += (uint8_t)count;
     sample->open = sample->filled < SAMPLE_SIZE;
 }
 
-void proof_saw_write(struct conn *conn, const struct cursor *bytes, size_t length)
+void proof_saw_write(struct stream *stream, const struct cursor *bytes, size_t length)
 {
-    fill(&conn->proof.written, conn->tx.tcp_written, *bytes, length);
+    if (stream->proof.written.open)
+        fill(&stream->proof.written, stream->tx.tcp_written, *bytes, length);
 }
 
-static void miss_sample(struct conn *conn)
+static void miss_sample(const struct step *step)
 {
-    conn->proof.read.open = false;
-    notes_post(conn, NOTE_SAMPLE_MISSED, 0, 0, 0);
+    step->stream->proof.read.open = false;
+    step_post(step, CONTROL_SAMPLE_MISSED, 0, 0, 0);
 }
 
-void proof_saw_read(struct conn *conn, const struct cursor *bytes, size_t length)
+void proof_saw_read(const struct step *step, const struct cursor *bytes, size_t length)
 {
-    struct sample *sample = &conn->proof.read;
+    struct stream *stream = step->stream;
+    struct sample *sample = &stream->proof.read;
 
+    if (!sample->open)
+        return;
     if (!bytes) {
-        if (conn->rx.tcp_read + length > sample->at)
-            miss_sample(conn);
+        if (stream->rx.tcp_read + length > sample->at)
+            miss_sample(step);
         return;
     }
-    fill(sample, conn->rx.tcp_read, *bytes, length);
-    if (!sample->open && conn->link) {
-        conn->proof.digest_given = true;
-        notes_post(conn, NOTE_DIGEST, digest_of(conn, sample), 0, 0);
+    fill(sample, stream->rx.tcp_read, *bytes, length);
+    if (!sample->open) {
+        stream->proof.digest_given = true;
+        step_post(step, CONTROL_DIGEST, digest_of(stream, sample), 0, 0);
     }
 }
 
-static void ask_for_sample(struct conn *conn, uint64_t distance)
+static void ask_for_sample(const struct step *step, uint64_t distance)
 {
-    struct sample *sample = &conn->proof.written;
+    struct stream *stream = step->stream;
+    const uint64_t *nonce = stream->terms.random.nonce;
 
-    *sample = (struct sample){.at = conn->tx.tcp_written + distance, .open = true};
-    if (!random_fill(sample->nonce, sizeof sample->nonce)) {
-        conn_fail_link(conn, REASON_RESOURCES);
-        return;
-    }
-    conn->proof.stage = PROOF_SAMPLING;
-    notes_post(conn, NOTE_SAMPLE, sample->at, sample->nonce[0], sample->nonce[1]);
+    stream->proof.written = (struct sample){
+        .at = stream->tx.tcp_written + distance, .nonce = {nonce[0], nonce[1]}, .open = true};
+    stream->proof.stage = PROOF_SAMPLING;
+    step_post(step, CONTROL_SAMPLE, stream->proof.written.at, nonce[0], nonce[1]);
 }
 
-static void announce_proof(struct conn *conn)
+bool proof_is_due(const struct stream *stream)
 {
-    struct proof_bytes *own = &conn->proof.own;
-
-    if (!random_fill(own->secret, sizeof own->secret)) {
-        conn_fail_link(conn, REASON_RESOURCES);
-        return;
-    }
-    memcpy(own->identity, conn->link->identity, sizeof own->identity);
-    own->tag = htole64(tag_of(own));
-    conn->proof.stage = PROOF_SENT;
-    notes_post(conn, NOTE_PROOF, conn->tx.tcp_written, le64toh(own->tag),
-               proof_fingerprint(conn->link));
-    tx_hold(conn, TX_HELD_FOR_PROOF);
+    return stream->proof.stage == PROOF_UNBEGUN || stream->proof.stage == PROOF_DIGEST_MATCHED;
 }
 
-void proof_advance(struct conn *conn)
+bool proof_is_mutual(const struct stream *stream)
 {
-    const enum proof_stage stage = conn->proof.stage;
-
-    if (stage == PROOF_SAMPLING || stage == PROOF_SENT || !tx_locate(conn))
-        return;
-    if (stage == PROOF_DIGEST_MATCHED || conn->eager)
-        announce_proof(conn);
-    else
-        ask_for_sample(conn, 0);
+    return stream->terms.authenticated || stream->proof.stage == PROOF_RETURNED ||
+           (stream->proof.stage < PROOF_ANNOUNCED && stream->rx.tcp_end != NOWHERE);
 }
 
-static void trust(struct conn *conn)
+bool proof_advance(const struct step *step)
 {
-    conn->proof.trusted = true;
-    conn->proof.written.open = false;
-    conn->proof.read.open = false;
-}
+    struct stream *stream = step->stream;
+    struct proof_bytes *own = &stream->proof.own;
 
-static void expect_nothing(struct conn *conn)
-{
-    conn->rx.proof_at = NOWHERE;
-    conn->rx.doubt_until = 0;
-    conn_changed(conn);
-}
-
-static void accept_proof(struct conn *conn, struct proof_bytes *proof)
-{
-    struct cursor into = cursor_of(proof, sizeof *proof);
-
-    kernel_receive(conn->fd, &into, sizeof *proof, LINK_CONSUME);
-    conn->rx.tcp_read += sizeof *proof;
-    conn->overhead_received += sizeof *proof;
-    expect_nothing(conn);
-    trust(conn);
-    notes_post(conn, NOTE_SECRET, le64toh(proof->secret[0]), le64toh(proof->secret[1]), 0);
-    service_wake(&conn->kernel_task);
-}
-
-/* A real proof is written in one piece, and a longer match by chance is too rare to risk. */
-static bool is_lone_payload_byte(struct conn *conn, ssize_t peeked)
-{
-    const uint64_t now = clock_now();
-
-    if (peeked != 1)
+    if (stream->proof.stage == PROOF_UNBEGUN && !stream->terms.skips_digest) {
+        ask_for_sample(step, 0);
         return false;
-    if (conn->rx.doubt_until == 0)
-        conn->rx.doubt_until = now + DOUBT;
-    service_wake_at(&conn->kernel_task, conn->rx.doubt_until);
-    return now >= conn->rx.doubt_until && !conn_has_live_link(conn);
-}
-
-void proof_swallow(struct conn *conn)
-{
-    const bool at_end = kernel_input_ended(conn->fd);
-    const size_t unread = kernel_unread(conn->fd);
-    struct proof_bytes proof;
-    struct cursor into = cursor_of(&proof, sizeof proof);
-    const ssize_t peeked = unread > 0 ? kernel_receive(conn->fd, &into, unread, LINK_PEEK) : 0;
-    const size_t known =
-        min_size(peeked > 0 ? (size_t)peeked : 0, offsetof(struct proof_bytes, secret));
-    const bool fits = memcmp(&proof, &conn->rx.proof, known) == 0;
-
-    if (fits && peeked == sizeof proof && tag_of(&proof) == le64toh(proof.tag)) {
-        accept_proof(conn, &proof);
-    } else if (fits && at_end && peeked > 1 && peeked < (ssize_t)sizeof proof) {
-        conn_reset(conn, REASON_UNPROVEN);
-    } else if (!fits || peeked == sizeof proof || at_end || is_lone_payload_byte(conn, peeked)) {
-        expect_nothing(conn);
-        give_up(conn);
     }
-}
-
-static bool on_sample(struct conn *conn, const struct note *note)
-{
-    struct proof *proof = &conn->proof;
-
-    if (proof->trusted)
-        return true;
-    if (conn->rx.state == RX_TCP || proof->read.open || proof->digest_given)
-        return false;
-    proof->read = (struct sample){
-        .at = note->value[0], .nonce = {note->value[1], note->value[2]}, .open = true};
-    if (proof->read.at < conn->rx.tcp_read)
-        miss_sample(conn);
+    memcpy(own->secret, stream->terms.random.secret, sizeof own->secret);
+    memcpy(own->identity, stream->terms.identity, sizeof own->identity);
+    own->tag = tag_of(own);
+    stream->proof.stage = PROOF_ANNOUNCED;
+    step_post(step, CONTROL_PROOF, stream->tx.tcp_written, le64toh(own->tag),
+              warrant_of(stream, &stream->proof.written));
     return true;
 }
 
-/* TCP was faster than the link, so the next sample lies further ahead. */
-static bool on_sample_missed(struct conn *conn)
+static void trust(struct proof *proof)
 {
-    struct proof *proof = &conn->proof;
-    const uint64_t written = conn->tx.tcp_written;
+    proof->trusted = true;
+    proof->written.open = proof->read.open = false;
+}
+
+static void accept_proof(const struct step *step, const struct proof_bytes *proof)
+{
+    step_act(step, ACTION_SWALLOW)->length = sizeof *proof;
+    step->stream->rx.tcp_read += sizeof *proof;
+    trust(&step->stream->proof);
+    step_post(step, CONTROL_SECRET, le64toh(proof->secret[0]), le64toh(proof->secret[1]), 0);
+}
+
+void proof_judge(const struct step *step, const struct tcp_input *input)
+{
+    struct rx *rx = &step->stream->rx;
+    const size_t length = input->head_length;
+    struct proof_bytes expected = {.tag = rx->proof_tag};
+    struct proof_bytes found = {0};
+
+    memcpy(expected.identity, step->stream->terms.identity, sizeof expected.identity);
+    memcpy(&found, input->head, length);
+
+    const bool fits =
+        rx->tcp_read == rx->proof_at &&
+        memcmp(&found, &expected, min_size(length, offsetof(struct proof_bytes, secret))) == 0;
+    /* A real proof is written in one piece, and a longer match by chance is too rare to risk. */
+    const bool is_payload = length == 1 && rx->doubt == DOUBT_EXPIRED;
+
+    if (fits && length < sizeof found && !input->ended && !is_payload) {
+        rx->doubt = length == 1 ? DOUBT_RAISED : DOUBT_NONE;
+        return;
+    }
+    rx->proof_at = NOWHERE;
+    rx->doubt = DOUBT_NONE;
+    if (fits && length == sizeof found && tag_of(&found) == found.tag)
+        accept_proof(step, &found);
+    else if (fits && length > 1 && length < sizeof found)
+        step_reset(step, DETAIL_PROOF_CUT);
+    else
+        proof_give_up(step);
+}
+
+static bool on_sample(const struct step *step, const struct control_message *message)
+{
+    struct stream *stream = step->stream;
+    struct proof *proof = &stream->proof;
+    const uint64_t *nonce = stream->terms.random.nonce;
+
+    if (proof->trusted || stream->rx.state == RX_BACK)
+        return true;
+    if (stream->rx.state == RX_TCP || proof->read.open || proof->digest_given)
+        return false;
+    /* Its own question, sent back: where the TCP peer echoes, the answer would be right. */
+    if (message->value[1] == nonce[0] && message->value[2] == nonce[1])
+        return false;
+    proof->read = (struct sample){
+        .at = message->value[0], .nonce = {message->value[1], message->value[2]}, .open = true};
+    if (proof->read.at < stream->rx.tcp_read)
+        miss_sample(step);
+    return true;
+}
+
+/* TCP was faster than the channel, so the next sample lies further ahead. */
+static bool on_sample_missed(const struct step *step)
+{
+    struct stream *stream = step->stream;
+    struct proof *proof = &stream->proof;
+    const uint64_t written = stream->tx.tcp_written;
 
     if (proof->stage != PROOF_SAMPLING)
         return false;
-    if (proof->trusted || conn->tx.state != TX_TCP)
+    if (proof->trusted || stream->tx.state != TX_TCP)
         return true;
     if (++proof->misses > MOST_MISSES)
-        give_up(conn);
+        proof_give_up(step);
     else
-        ask_for_sample(conn, written > proof->written.at
+        ask_for_sample(step, written > proof->written.at
                                  ? (written - proof->written.at) * (proof->misses + 1)
                                  : SAMPLE_SIZE);
     return true;
 }
 
-static bool on_digest(struct conn *conn, uint64_t digest)
+static bool on_digest(const struct step *step, uint64_t digest)
 {
-    struct proof *proof = &conn->proof;
+    struct proof *proof = &step->stream->proof;
 
     if (proof->stage != PROOF_SAMPLING)
         return false;
     proof->stage = PROOF_DIGEST_MATCHED;
     if (!proof->trusted &&
-        (proof->written.filled < SAMPLE_SIZE || digest != digest_of(conn, &proof->written)))
-        give_up(conn);
+        (proof->written.filled < SAMPLE_SIZE || digest != digest_of(step->stream, &proof->written)))
+        proof_give_up(step);
     return true;
 }
 
-static bool on_proof(struct conn *conn, uint64_t at, uint64_t tag, uint64_t fingerprint)
+static bool on_proof(const struct step *step, const struct control_message *message)
 {
-    struct rx *rx = &conn->rx;
+    struct rx *rx = &step->stream->rx;
+    const struct proof *proof = &step->stream->proof;
 
-    /* The writer will find NOTE_STOP in place of NOTE_READY. */
-    if (rx->state >= RX_STOPPED)
+    /* The writer will find STOP or RETURN in place of READY. */
+    if (rx->state == RX_BACK)
         return true;
-    if (rx->state != RX_OFFERED || rx->proof_at != NOWHERE || rx->asked_until || at == NOWHERE)
+    if (rx->state != RX_OFFERED || rx->proof_at != NOWHERE || rx->request != REQUEST_NONE ||
+        message->value[0] == NOWHERE)
         return false;
     /* A proof that bore another identity would be taken for payload, so it must not be written. */
-    if (fingerprint != proof_fingerprint(conn->link)) {
-        give_up(conn);
+    if ((step->stream->terms.lossless && !proof->digest_given) ||
+        message->value[2] != warrant_of(step->stream, &proof->read)) {
+        proof_give_up(step);
         return true;
     }
-    rx->asked_at = at;
-    rx->asked_until = clock_now() + CATCH_UP;
-    rx->proof.tag = htole64(tag);
-    memcpy(rx->proof.identity, conn->link->identity, sizeof rx->proof.identity);
+    rx->request = REQUEST_PROOF;
+    rx->request_at = message->value[0];
+    rx->proof_tag = htole64(message->value[1]);
     return true;
 }
 
-/* A proof behind unread bytes could not be taken out for an escape, so the reader goes first. */
-void proof_admit(struct conn *conn)
+static bool on_secret(const struct step *step, const struct control_message *message)
 {
-    struct rx *rx = &conn->rx;
+    struct proof *proof = &step->stream->proof;
 
-    if (rx->tcp_read < rx->asked_at && clock_now() < rx->asked_until) {
-        service_wake_at(&conn->kernel_task, rx->asked_until);
-        return;
-    }
-    /* A stranger could name a place that the stream never reaches, and bar every escape. */
-    if (!conn->proof.trusted && rx->tcp_read + kernel_unread(conn->fd) < rx->asked_at)
-        return;
-    rx->asked_until = 0;
-    if (rx->tcp_read > rx->asked_at) {
-        give_up(conn);
-        return;
-    }
-    rx->proof_at = rx->asked_at;
-    notes_post(conn, NOTE_READY, 0, 0, 0);
-}
-
-static bool on_secret(struct conn *conn, const struct note *note)
-{
-    const struct proof *proof = &conn->proof;
-
-    if (proof->stage != PROOF_SENT)
+    if (proof->stage != PROOF_WRITTEN)
         return false;
-    if (note->value[0] == le64toh(proof->own.secret[0]) &&
-        note->value[1] == le64toh(proof->own.secret[1]))
-        trust(conn);
-    else
-        give_up(conn);
+    if (message->value[0] == le64toh(proof->own.secret[0]) &&
+        message->value[1] == le64toh(proof->own.secret[1])) {
+        trust(proof);
+        proof->stage = PROOF_RETURNED;
+    } else {
+        proof_give_up(step);
+    }
     return true;
 }
 
-bool proof_on_note(struct conn *conn, const struct note *note)
+bool proof_on_control(const struct step *step, const struct control_message *message)
 {
-    if (conn->link->local)
+    if (step->stream->terms.authenticated)
         return false;
-    switch (note->type) {
-    case NOTE_SAMPLE:
-        return on_sample(conn, note);
-    case NOTE_SAMPLE_MISSED:
-        return on_sample_missed(conn);
-    case NOTE_DIGEST:
-        return on_digest(conn, note->value[0]);
-    case NOTE_PROOF:
-        return on_proof(conn, note->value[0], note->value[1], note->value[2]);
+    switch (message->type) {
+    case CONTROL_SAMPLE:
+        return on_sample(step, message);
+    case CONTROL_SAMPLE_MISSED:
+        return on_sample_missed(step);
+    case CONTROL_DIGEST:
+        return on_digest(step, message->value[0]);
+    case CONTROL_PROOF:
+        return on_proof(step, message);
     default:
-        return on_secret(conn, note);
+        return on_secret(step, message);
     }
 }

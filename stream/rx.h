@@ -1,40 +1,25 @@
-/* The receiving direction's way from TCP to the link and back. */
+/* The receiving direction's way from TCP to the channel and back. */
 #pragma once
 
-#include "stream/conn.h"
+#include "stream/step.h"
 
-/* Makes the offer, or stops, if the time for that has come. */
-void rx_advance(struct conn *conn);
+/* Takes SHIFT, SHUTDOWN, LEAVE, REPLAY or END. False if it is out of turn. */
+bool rx_on_control(const struct step *step, const struct control_message *message);
 
-/* These take the writer's notes, and return false for one that is out of turn. */
-bool rx_on_shift(struct conn *conn, const struct note *note);
-bool rx_on_shutdown(struct conn *conn);
-bool rx_on_close(struct conn *conn);
-bool rx_on_resumed(struct conn *conn);
+/* Before a look's messages, and after them. */
+void rx_observe(const struct step *step);
+void rx_advance(const struct step *step);
 
-void rx_on_link_death(struct conn *conn);
+/* The channel has just died, or is being dropped. */
+void rx_on_channel_end(const struct step *step);
 
-/* Looks at the kernel socket for what the link cannot tell: a FIN, a reset, a proof or a record. */
-void rx_inspect(struct conn *conn);
+/* This end resets the connection, which empties the kernel's queue. */
+void rx_abandon(const struct step *step);
 
-/* Moves all that the link holds into the leftover. */
-void rx_pull(struct conn *conn);
+/* Whether TCP alone will bring the right bytes, whatever the writer does next. */
+bool rx_is_clear(const struct stream *stream);
 
-/* The program will not read again. Returns whether it leaves bytes unread. */
-bool rx_close(struct conn *conn);
-
-/* The connection was reset: keeps only what can still be read in order. */
-void rx_abandon(struct conn *conn);
-
-/* Whether the kernel alone would now give the right bytes. */
-bool rx_is_plain(const struct rx *rx);
-
-static inline bool rx_needs_link(const struct rx *rx)
+static inline bool rx_needs_channel(const struct rx *rx)
 {
-    return rx->state < RX_ORPHANED;
-}
-
-static inline bool rx_before_shift(const struct rx *rx)
-{
-    return rx->tcp_read < rx->tcp_end;
+    return rx->state < RX_DRAINING;
 }

@@ -1,417 +1,539 @@
 #include "stream/tx.h"
 
-#include "base/clock.h"
-#include "base/random.h"
-#include "base/sys.h"
-#include "stream/engine.h"
-#include "stream/hidden.h"
-#include "stream/kernel.h"
-#include "stream/notes.h"
 #include "stream/proof.h"
+#include "stream/source.h"
 
-#include <errno.h>
+#include <endian.h>
 
-/* The reader's service thread answers at once, so only a dead link or a stopped peer is slower. */
-#define HOLD_LIMIT (1500 * MILLISECOND)
+/* What a fresh channel is sure to take at once. */
+#define HOLDS_PER_WINDOW 8
+#define MOST_HELD ((size_t)32 << 10)
 
-/* A reset that was announced does not come if a process unknown to Shunt holds the socket. */
-#define RESET_LIMIT SECOND
-
-/*
- * While accepted bytes live only in this process, its death must not look like a clean end. A
- * reader that has had bytes from a remote link knows a bare FIN for that. One that has had none
- * cannot tell it from the FIN of a writer that missed NOTE_READY, and stayed on TCP.
- */
-static bool needs_guard(const struct conn *conn)
+static void enter(struct tx *tx, enum tx_state state)
 {
-    const struct tx *tx = &conn->tx;
-    const struct link *link = conn->link;
+    tx->state = state;
+    tx->patience = PATIENCE_UNTRIED;
+}
 
-    if (spill_length(&tx->backlog) > 0)
+static void discard(const struct step *step, enum tx_state next)
+{
+    step_act(step, ACTION_DISCARD);
+    step->stream->backlog = 0;
+    step->stream->tx.flush = FLUSH_DUE;
+    enter(&step->stream->tx, next);
+}
+
+void tx_abandon(const struct step *step)
+{
+    if (step->stream->tx.state != TX_BACK || step->stream->backlog > 0)
+        discard(step, TX_BACK);
+}
+
+static void prepend(const struct step *step, const void *bytes, size_t length)
+{
+    struct stream_action *action = step_act(step, ACTION_PREPEND);
+
+    action->prefix.bytes = bytes;
+    action->prefix.length = length;
+    step->stream->backlog += length;
+}
+
+static bool on_ready(const struct step *step)
+{
+    struct stream *stream = step->stream;
+    struct tx *tx = &stream->tx;
+
+    tx->reader_has_marker = tx->state == TX_HELD_FOR_SHIFT || tx->state == TX_LEAVING;
+    if (tx->state == TX_HELD_FOR_PROOF)
+        enter(tx, TX_PROVING);
+    else if (tx->state == TX_HELD_FOR_SHIFT)
+        enter(tx, TX_CHANNEL);
+    else /* It may have crossed LEAVE. */
+        return tx->state >= TX_LEAVING;
+    return true;
+}
+
+static bool on_stop(const struct step *step, uint64_t offset, uint64_t flags)
+{
+    struct stream *stream = step->stream;
+    struct tx *tx = &stream->tx;
+    const struct channel_view *view = &stream->view;
+
+    if (!tx_needs_channel(tx))
         return true;
-    return link && !link->local && link->released == 0 &&
-           (tx->state == TX_LINK || (tx->state == TX_CLOSED && !link->delivered));
+    if (offset > view->extent || (offset < view->released && !stream->terms.lossless))
+        return false;
+    /* Only the channel's bytes can be left unread, and a stranger is never sent any. */
+    if ((flags & STOP_DISCARD) && !stream->proof.trusted)
+        return false;
+    tx->stop_at = offset;
+    if (tx->reader != TX_READER_DETACHED)
+        tx->reader = flags & STOP_DETACH ? TX_READER_DETACHED : TX_READER_STOPPED;
+    if (flags & STOP_DISCARD)
+        discard(step, TX_DOOMED);
+    return true;
 }
 
-void tx_update_guard(struct conn *conn)
+bool tx_on_control(const struct step *step, const struct control_message *message)
 {
-    struct tx *tx = &conn->tx;
-    const bool wanted = needs_guard(conn);
+    struct tx *tx = &step->stream->tx;
 
-    if (tx->guarded == wanted)
-        return;
-    if (wanted)
-        tx->linger = kernel_get_linger(conn->fd);
-    kernel_set_linger(conn->fd, wanted ? (struct linger){.l_onoff = 1} : tx->linger);
-    tx->guarded = wanted;
-}
-
-static void enter(struct conn *conn, enum tx_state state)
-{
-    conn->tx.state = state;
-    conn->record->sending_on = state == TX_LINK ? conn->link->carrier : CARRIER_TCP;
-    tx_update_guard(conn);
-}
-
-static void prepend(struct conn *conn, const void *bytes, size_t length)
-{
-    conn->overhead_sent += length;
-    conn->tx.backlog.head -= length;
-    memcpy(conn->tx.backlog.head, bytes, length);
-}
-
-static ssize_t give_kernel(struct conn *conn, struct cursor *from, int flags)
-{
-    const struct cursor start = *from;
-    const ssize_t count = kernel_send(conn->fd, from, flags);
-
-    if (count <= 0)
-        return count;
-    if (conn->proof.written.open)
-        proof_saw_write(conn, &start, (size_t)count);
-    conn->tx.tcp_written += (uint64_t)count;
-    return count;
-}
-
-static void flush_to_kernel(struct conn *conn, struct cursor *rest)
-{
-    const ssize_t count = give_kernel(conn, rest, 0);
-
-    if (count > 0) {
-        kernel_push(conn->fd);
-    } else if (count != -EAGAIN) {
-        /* The kernel gives a connection's error once, and this was not the program's call. */
-        if (count != -EPIPE)
-            conn->error = (int)-count;
-        cursor_skip(rest, rest->left);
-    }
-}
-
-/* Bytes in the backlog are counted as TCP's, until the link takes them. */
-static void flush(struct conn *conn)
-{
-    struct tx *tx = &conn->tx;
-    struct cursor rest = cursor_of(tx->backlog.head, spill_length(&tx->backlog));
-
-    if (rest.left == 0 || tx_is_held(tx))
-        return;
-    if (tx->state == TX_LINK)
-        conn->record->sent[PATH_TCP] -= tx_give_link(conn, &rest);
-    else
-        flush_to_kernel(conn, &rest);
-    tx->backlog.head = rest.at;
-    if (rest.left == 0)
-        conn_wake(conn);
-}
-
-static ssize_t give_hold(struct conn *conn, struct cursor *from)
-{
-    struct tx *tx = &conn->tx;
-    const size_t count = min_size(from->left, (size_t)(tx->hold_end - tx->backlog.tail));
-
-    if (count == 0)
-        return -EAGAIN;
-    cursor_read(from, tx->backlog.tail, count);
-    tx->backlog.tail += count;
-    tx_update_guard(conn);
-    return (ssize_t)count;
-}
-
-ssize_t tx_give(struct conn *conn, struct cursor *from, int flags)
-{
-    struct tx *tx = &conn->tx;
-    ssize_t count;
-
-    if (conn->error || tx->shut) {
-        const int error = conn_take_error(conn);
-
-        return error ? -error : -EPIPE;
-    }
-    if (from->left == 0)
-        return tx->state == TX_BACK ? kernel_send(conn->fd, from, flags) : 0;
-    if (tx_writes_link(tx)) {
-        count = (ssize_t)tx_give_link(conn, from);
-        return count > 0 ? count : -EAGAIN;
-    }
-    if (tx_is_held(tx))
-        count = give_hold(conn, from);
-    else if (tx_is_barred(tx))
-        count = -EAGAIN;
-    else
-        count = give_kernel(conn, from, flags);
-    if (count > 0)
-        conn->record->sent[PATH_TCP] += (uint64_t)count;
-    return count;
-}
-
-static void go_back(struct conn *conn)
-{
-    enter(conn, TX_BACK);
-    notes_post(conn, NOTE_RESUMED, 0, 0, 0);
-}
-
-bool tx_locate(struct conn *conn)
-{
-    struct tx *tx = &conn->tx;
-
-    /* A kernel whose counters miss bytes that Shunt has seen go by cannot be trusted with this. */
-    const bool is_known = kernel_bytes_written(conn->fd, conn->facts.accepted, &tx->tcp_written) &&
-                          tx->tcp_written >= conn->record->sent[PATH_TCP];
-
-    if (is_known && !hidden_io_is_proven(conn, tx->tcp_written, true))
+    switch (message->type) {
+    case CONTROL_OFFER:
+        if (tx->reader != TX_READER_SILENT)
+            return false;
+        tx->reader = TX_READER_OFFERING;
+        tx->reader_was_at = message->value[0];
+        tx->reader_is_exposed = message->value[1];
         return true;
-    if (is_known)
-        hidden_give_up(conn);
-    go_back(conn);
+    case CONTROL_READY:
+        return on_ready(step);
+    case CONTROL_STOP:
+        return on_stop(step, message->value[0], message->value[1]);
+    default:
+        if (tx->state == TX_KEEPING || tx->state == TX_CUTTING)
+            discard(step, TX_BACK);
+        return tx->state >= TX_ENDING;
+    }
+}
+
+/* Bytes in the backlog come before the hidden ones, and TCP has no place for them any more. */
+static void on_hidden_output(const struct step *step, const struct tcp_output *output)
+{
+    struct stream *stream = step->stream;
+    struct tx *tx = &stream->tx;
+
+    if (stream->backlog > 0 || tx->flush == FLUSH_MADE || output->order_is_unknown) {
+        step_reset(step, DETAIL_UNSEEN_WRITE);
+        return;
+    }
+    tx->cannot_replay = true;
+    step_go_back(step, DETAIL_UNSEEN_WRITE, false);
+}
+
+static bool owns_kernel_output(const struct stream *stream)
+{
+    const struct tx *tx = &stream->tx;
+
+    if (tx->state == TX_TCP || tx->state == TX_BACK)
+        return stream->backlog > 0 || tx->flush == FLUSH_MADE;
+    return tx->state <= TX_REPLAYING && !tx->cannot_replay;
+}
+
+/* As reader_died_unread(), where the replay went before both the FIN and the death were seen. */
+static bool replay_met_dying_reader(const struct stream *stream)
+{
+    return stream->terms.lossless && stream->tx.state == TX_REPLAYING &&
+           stream->tx.flush == FLUSH_MADE && stream->tx.reader < TX_READER_STOPPED &&
+           !stream->rx.writer_has_left && stream->rx.tcp_end != NOWHERE;
+}
+
+static void take_output(const struct step *step, const struct tcp_output *output)
+{
+    struct tx *tx = &step->stream->tx;
+
+    /* This may be the kernel's only word that it has room again. */
+    if (tx->flush == FLUSH_BLOCKED)
+        tx->flush = FLUSH_DUE;
+    if (output->state == OUTPUT_DEAD && replay_met_dying_reader(step->stream)) {
+        step_reset(step, DETAIL_BYTES_LOST);
+    } else if (output->state == OUTPUT_DEAD) {
+        tx_abandon(step);
+        step_fail(step, DETAIL_TCP_DIED);
+    } else if (!owns_kernel_output(step->stream)) {
+        tx->tcp_written = output->state == OUTPUT_OPEN ? output->written : tx->tcp_written;
+    } else if (output->state == OUTPUT_SHUT || output->written != tx->tcp_written) {
+        on_hidden_output(step, output);
+    }
+}
+
+/* TCP would reset. Waiting for room instead could be for ever, if the peer is waiting too. */
+static bool has_closed_unread(const struct stream *stream)
+{
+    return stream->rx.reader >= READER_CLOSED &&
+           source_available(stream, source_vetted(&stream->rx)) > 0;
+}
+
+/* True once the kernel has all of the backlog, and nobody else's bytes have got in between. */
+static bool flush(const struct step *step)
+{
+    struct stream *stream = step->stream;
+    struct tx *tx = &stream->tx;
+
+    if (tx->flush == FLUSH_MADE && step_has_output(step))
+        tx->flush = stream->backlog > 0 ? FLUSH_BLOCKED : FLUSH_DUE;
+    if (stream->backlog == 0)
+        return tx->flush != FLUSH_MADE;
+    if (tx->flush == FLUSH_BLOCKED && tx->course == COURSE_PART && !tx->has_widened) {
+        step_act(step, ACTION_WIDEN);
+        tx->has_widened = true;
+        tx->flush = FLUSH_DUE;
+    }
+    if (tx->flush == FLUSH_BLOCKED && has_closed_unread(stream) && step_has_input(step))
+        step_reset(step, DETAIL_REPLAY_BLOCKED);
+    if (tx->flush == FLUSH_DUE && step_has_output(step)) {
+        step_act(step, ACTION_FLUSH);
+        step_act(step, ACTION_MEASURE);
+        tx->flush = FLUSH_MADE;
+    }
     return false;
 }
 
-void tx_hold(struct conn *conn, enum tx_state state)
+static bool must_leave(const struct stream *stream)
 {
-    struct tx *tx = &conn->tx;
-
-    tx->backlog.head = tx->backlog.tail = tx->hold_end - TX_HOLD_SIZE;
-    tx->hold_until = clock_now() + HOLD_LIMIT;
-    service_wake_at(&conn->task, tx->hold_until);
-    enter(conn, state);
+    return stream->tx.course != COURSE_STAY || stream->tx.reader >= TX_READER_STOPPED ||
+           step_channel_is_gone(stream);
 }
 
-static void shift(struct conn *conn)
+static void leave(const struct step *step, enum tx_state next)
 {
-    struct tx *tx = &conn->tx;
-    const bool local = conn->link->local;
+    step_post(step, CONTROL_LEAVE, step->stream->proof.stage >= PROOF_WRITTEN, 0, 0);
+    enter(&step->stream->tx, next);
+}
 
-    if (!tx_locate(conn))
-        return;
-    if (!local && !random_fill(tx->marker, sizeof tx->marker)) {
-        go_back(conn);
+/* Held bytes die with this process, and must find room in the kernel if the hold is given up. */
+static void hold(const struct step *step, enum tx_state state)
+{
+    struct stream *stream = step->stream;
+    const bool may_hold =
+        !stream->terms.lossless && step->look->output->unacknowledged <= NEARLY_CAUGHT_UP;
+
+    step_act(step, ACTION_PUSH);
+    stream->tx.hold_size =
+        may_hold ? min_size(stream->terms.window / HOLDS_PER_WINDOW, MOST_HELD) : 0;
+    enter(&stream->tx, state);
+}
+
+static void shift(const struct step *step)
+{
+    struct stream *stream = step->stream;
+    struct tx *tx = &stream->tx;
+    const __le64 *marker = stream->terms.random.marker;
+    const bool lossless = stream->terms.lossless;
+    /* After a channel's death the reader can find a record only if it knows this offset. */
+    const bool waits = !lossless || !proof_is_mutual(stream) ||
+                       tx->tcp_written - tx->reader_was_at > NEARLY_CAUGHT_UP;
+
+    step_post(step, CONTROL_SHIFT, tx->tcp_written, lossless ? waits : le64toh(marker[0]),
+              lossless ? 0 : le64toh(marker[1]));
+    hold(step, waits ? TX_HELD_FOR_SHIFT : TX_CHANNEL);
+}
+
+/* A lossless hold takes no bytes, so it is better to wait until the shift needs none. */
+static bool has_next_step(const struct stream *stream)
+{
+    if (!stream->proof.trusted)
+        return proof_is_due(stream);
+    return !stream->terms.lossless || proof_is_mutual(stream) || stream->rx.writer_has_left;
+}
+
+static void advance_on_tcp(const struct step *step)
+{
+    struct stream *stream = step->stream;
+    const bool has_step = has_next_step(stream);
+
+    if (must_leave(stream) || stream->tx.fin != FIN_NONE) {
+        leave(step, TX_BACK);
         return;
     }
-    kernel_push(conn->fd);
-    notes_post(conn, NOTE_SHIFT, tx->tcp_written, tx->marker[0], tx->marker[1]);
-    /* After a link's death the reader can find the record only if it knows this offset. */
-    if (local)
-        enter(conn, TX_LINK);
-    else
-        tx_hold(conn, TX_HELD_FOR_SHIFT);
-    conn_wake(conn);
+    if (!flush(step) || stream->tx.reader != TX_READER_OFFERING || !step->look->may_shift ||
+        !has_step || !step_has_output(step))
+        return;
+    if (step->look->output->state != OUTPUT_OPEN)
+        leave(step, TX_BACK);
+    else if (stream->proof.trusted)
+        shift(step);
+    else if (proof_advance(step))
+        hold(step, TX_HELD_FOR_PROOF);
 }
 
-static void advance_on_tcp(struct conn *conn)
+/* A reader that got no SHIFT knows no marker, so a dead channel leads to no record here. */
+static void advance_while_held(const struct step *step)
 {
-    const struct tx *tx = &conn->tx;
+    struct stream *stream = step->stream;
+    struct tx *tx = &stream->tx;
+    const bool may_have_shifted = tx->state == TX_HELD_FOR_SHIFT && !step_channel_is_gone(stream);
 
-    if (tx->shut || tx->closing || conn->handing_back)
-        go_back(conn);
-    else if (!tx->offered || !hidden_writes_are_seen(conn) || conn->raw_writers > 0 ||
-             spill_length(&tx->backlog) > 0)
-        return;
-    else if (conn->proof.trusted)
-        shift(conn);
-    else
-        proof_advance(conn);
+    if (must_leave(stream)) {
+        leave(step, may_have_shifted ? TX_LEAVING : TX_BACK);
+    } else if (tx->state == TX_PROVING && step_has_output(step)) {
+        prepend(step, &stream->proof.own, sizeof stream->proof.own);
+        stream->proof.stage = PROOF_WRITTEN;
+        enter(tx, TX_TCP);
+        flush(step);
+    } else if (tx->fin != FIN_NONE) {
+        tx->patience = PATIENCE_TRIED;
+    }
 }
 
 /* With both directions over, the kernel must get its FINs: its resets and errors depend on them. */
-static bool input_is_over(const struct rx *rx)
+bool tx_lingers(const struct stream *stream)
 {
-    return rx->shut || rx->writer_shut || rx->writer_closed || rx->fin_seen;
+    const struct rx *rx = &stream->rx;
+
+    return stream->tx.state == TX_CHANNEL && stream->tx.fin != FIN_NONE &&
+           (rx->reader != READER_OPEN || rx->writer_has_shut || rx->has_fin);
 }
 
-static bool may_send_fin(const struct conn *conn)
+static void advance_on_channel(const struct step *step)
 {
-    if (conn->tx.state == TX_CLOSED)
-        return !conn->link || conn->link->delivered;
-    return conn->tx.state == TX_BACK && spill_length(&conn->tx.backlog) == 0;
+    struct stream *stream = step->stream;
+    struct tx *tx = &stream->tx;
+    const struct channel_view *view = &stream->view;
+
+    if (step_channel_is_gone(stream)) {
+        enter(tx, TX_LEAVING);
+    } else if (stream->backlog > 0) {
+        if (step_has_output(step))
+            step_act(step, ACTION_RELEASE);
+    } else if (view->advert_is_open) {
+        if ((must_leave(stream) || tx->fin != FIN_NONE) && tx->patience == PATIENCE_UNTRIED) {
+            step_act(step, ACTION_WITHDRAW);
+            tx->patience = PATIENCE_TRIED;
+        }
+    } else if (must_leave(stream) || (tx_lingers(stream) && view->released == view->extent)) {
+        leave(step, TX_LEAVING);
+    } else if (tx->fin == FIN_DUE && step_has_output(step)) {
+        step_post(step, CONTROL_SHUTDOWN, 0, 0, 0);
+        tx->fin = FIN_ANNOUNCED;
+    }
 }
 
-static void advance_on_link(struct conn *conn)
+static void begin_replay(const struct step *step, uint64_t from, bool has_record)
 {
-    struct tx *tx = &conn->tx;
+    struct stream *stream = step->stream;
+    struct tx *tx = &stream->tx;
 
-    if (conn->link->lent && (tx->shut || tx->closing))
-        conn->link->ops->recall(conn->link);
-    if (conn->link->lent || spill_length(&tx->backlog) > 0)
+    if (!step_channel_is_gone(stream) || from < stream->view.extent || stream->view.advert_is_open)
+        step_act(step, ACTION_RECLAIM)->offset = from;
+    stream->backlog += stream->view.extent - from;
+    tx->replay_from = from;
+    tx->replay_at = tx->tcp_written;
+    step_post(step, CONTROL_REPLAY, from, has_record, 0);
+    enter(tx, has_record ? TX_REPLAYING : TX_ANNOUNCED);
+    if (!has_record)
         return;
-    if (tx->shut && !tx->shut_posted) {
-        notes_post(conn, NOTE_SHUTDOWN, 0, 0, 0);
-        tx->shut_posted = true;
-    }
-    if (tx->closing || (tx->shut && input_is_over(&conn->rx))) {
-        notes_post(conn, NOTE_CLOSE, 0, 0, 0);
-        enter(conn, TX_CLOSED);
-    }
+    memcpy(tx->record.marker, stream->terms.random.marker, sizeof tx->record.marker);
+    tx->record.from = htole64(from);
+    prepend(step, &tx->record, sizeof tx->record);
+    tx->replay_at += sizeof tx->record;
 }
 
-/* Writes in the meantime would find the kernel's buffer empty, where TCP's would have been full. */
-static void await_reset(struct conn *conn)
+/* The reader keeps what the channel has brought, if it is there to do so. */
+static void end_without_replay(const struct step *step, uint64_t from)
 {
-    struct tx *tx = &conn->tx;
+    struct stream *stream = step->stream;
+    const bool is_all_read = from == stream->view.extent;
 
-    if (!conn->closed && !kernel_is_dead(conn->fd) && clock_now() < tx->doomed_until) {
-        service_wake_at(&conn->task, tx->doomed_until);
+    if (!is_all_read && (step_channel_is_gone(stream) || stream->tx.reader == TX_READER_DETACHED ||
+                         stream->view.stranded > 0)) {
+        step_reset(step,
+                   stream->rx.reader == READER_ABORTED ? DETAIL_ABORTED : DETAIL_UNSEEN_WRITE);
         return;
     }
-    tx->doomed_until = 0;
-    conn_wake(conn);
+    step_post(step, CONTROL_END, from, 0, 0);
+    enter(&stream->tx, is_all_read ? TX_ENDING : TX_KEEPING);
 }
 
-void tx_advance(struct conn *conn)
+/* The dead read no record: their kernel would reset, or another holder take it for payload. */
+static bool dead_channel_needs_record(const struct stream *stream)
 {
-    struct tx *tx = &conn->tx;
+    const struct channel_view *view = &stream->view;
+    const bool has_died = view->hung_up && (stream->tx.reader_is_exposed || stream->rx.has_fin);
 
-    if (tx->doomed_until)
-        await_reset(conn);
-    flush(conn);
-    if (tx->state == TX_TCP)
-        advance_on_tcp(conn);
-    if (tx->state == TX_LINK)
-        advance_on_link(conn);
-    tx_update_guard(conn);
-    /* The kernel knows nothing of a write that the link refused. */
-    if (tx->refused_at && tx->state == TX_BACK && !tx_is_barred(tx)) {
-        kernel_announce_room(conn->fd);
-        tx->refused_at = 0;
+    return !stream->terms.lossless && stream->tx.reader_has_marker &&
+           stream->tx.reader < TX_READER_STOPPED && !(has_died && view->released == view->extent);
+}
+
+/*
+ * A dying process loses its link before its socket, which a record would then make end in a reset.
+ * A living one sends a record of its own.
+ */
+bool tx_awaits_sign_of_life(const struct stream *stream)
+{
+    const struct tx *tx = &stream->tx;
+    const struct channel_view *view = &stream->view;
+    const bool is_idle = view->released == view->extent && !view->advert_is_open &&
+                         stream->backlog == 0 && tx->fin != FIN_DUE && tx->course == COURSE_STAY &&
+                         stream->rx.reader == READER_OPEN;
+
+    return tx->state == TX_LEAVING && tx->patience != PATIENCE_SPENT && view->hung_up && is_idle &&
+           stream->rx.state == RX_ORPHANED && dead_channel_needs_record(stream);
+}
+
+/*
+ * As TCP does when a reader dies with bytes unread. Its FIN shows that nobody else holds it, unless
+ * a shutdown sent that. Then its kernel answers the replay.
+ */
+static bool reader_died_unread(const struct stream *stream, uint64_t from)
+{
+    const struct rx *rx = &stream->rx;
+
+    return stream->terms.lossless && stream->tx.reader < TX_READER_STOPPED &&
+           from < stream->view.extent && rx->has_fin && !rx->fin_is_announced &&
+           !rx->writer_has_left && rx->tcp_end != NOWHERE;
+}
+
+/*
+ * Once LEAVE has arrived, a reader that escapes waits for what is decided here. One that escaped
+ * earlier has sent a STOP, which the look has brought.
+ */
+static void advance_leaving(const struct step *step)
+{
+    struct stream *stream = step->stream;
+    struct tx *tx = &stream->tx;
+    const struct channel_view *view = &stream->view;
+    const bool is_gone = step_channel_is_gone(stream);
+    const bool is_agreed = tx->reader >= TX_READER_STOPPED && !stream->terms.lossless;
+    const uint64_t from = is_agreed || tx->stop_at > view->released ? tx->stop_at : view->released;
+    const bool is_exact = is_agreed || stream->terms.lossless || from == view->extent;
+
+    /* Only once LEAVE is delivered is it known whether it has stranded bytes that are to be kept.
+     */
+    if (!is_gone && (!is_agreed || (tx->cannot_replay && from < view->extent)) &&
+        !(view->delivered && (is_exact || tx->cannot_replay || tx->patience == PATIENCE_SPENT)))
+        return;
+    if (tx_awaits_sign_of_life(stream) || !(is_gone ? step_has_both(step) : step_has_output(step)))
+        return;
+
+    const bool has_record = is_gone ? dead_channel_needs_record(stream) : !is_exact;
+    const bool has_replay = has_record || from < view->extent || view->advert_is_open;
+
+    if (view->extent - from > stream->terms.reclaim_limit)
+        step_reset(step, DETAIL_BAD_OFFSET);
+    else if (is_gone && reader_died_unread(stream, from))
+        step_reset(step, DETAIL_BYTES_LOST);
+    else if (has_replay && !tx->cannot_replay)
+        begin_replay(step, from, has_record);
+    else
+        end_without_replay(step, from);
+}
+
+/* Another holder's bytes could land inside a replay that trickles, and an ending process stops it.
+ */
+static bool wants_cut(const struct stream *stream)
+{
+    const struct tx *tx = &stream->tx;
+
+    return tx->state == TX_REPLAYING && tx->course == COURSE_PART && tx->flush == FLUSH_BLOCKED &&
+           tx->has_widened && stream->channel == CHANNEL_UP && tx->tcp_written >= tx->replay_at &&
+           stream->view.stranded == 0;
+}
+
+bool tx_may_be_deadlocked(const struct stream *stream)
+{
+    return wants_cut(stream) && stream->tx.reader == TX_READER_DETACHED &&
+           stream->rx.state == RX_REPLAY;
+}
+
+static bool may_cut(const struct stream *stream)
+{
+    if (tx_may_be_deadlocked(stream))
+        return stream->tx.patience == PATIENCE_SPENT;
+    return wants_cut(stream) && stream->tx.reader != TX_READER_DETACHED;
+}
+
+static void advance_replay(const struct step *step)
+{
+    struct stream *stream = step->stream;
+    struct tx *tx = &stream->tx;
+
+    if (flush(step)) {
+        step_post(step, CONTROL_END, stream->view.extent, 0, 0);
+        enter(tx, TX_BACK);
+    } else if (may_cut(stream)) {
+        step_post(step, CONTROL_END, tx->replay_from + (tx->tcp_written - tx->replay_at), 0, 0);
+        enter(tx, TX_CUTTING);
     }
-    if (tx->shut && !tx->shut_done && may_send_fin(conn)) {
-        sys_shutdown(conn->fd, SHUT_WR);
-        tx->shut_done = true;
-        conn_wake(conn);
+}
+
+/* A reader whose STOP_DETACH crosses a cut may have gone without seeing it: only KEPT can tell. */
+static void advance_ending(const struct step *step)
+{
+    struct stream *stream = step->stream;
+    struct tx *tx = &stream->tx;
+    const bool is_gone = step_channel_is_gone(stream);
+    const bool needs_answer = tx->state == TX_CUTTING && tx->reader == TX_READER_DETACHED;
+
+    if (tx->state == TX_ENDING && (stream->view.delivered || is_gone))
+        enter(tx, TX_BACK);
+    else if (stream->view.delivered && !needs_answer)
+        discard(step, TX_BACK);
+    else if (is_gone)
+        step_reset(step, needs_answer ? DETAIL_LEFT_UNREAD : DETAIL_BYTES_LOST);
+}
+
+static void finish(const struct step *step)
+{
+    struct stream *stream = step->stream;
+    struct tx *tx = &stream->tx;
+
+    if (!flush(step) || tx->fin == FIN_NONE || tx->fin == FIN_SENT)
+        return;
+    /* Closing the socket does it, or resets as the kernel sees fit. */
+    if (stream->rx.reader < READER_CLOSED)
+        step_act(step, ACTION_SEND_FIN);
+    tx->fin = FIN_SENT;
+}
+
+static void advance_once(const struct step *step)
+{
+    struct stream *stream = step->stream;
+    struct tx *tx = &stream->tx;
+
+    switch (tx->state) {
+    case TX_TCP:
+        advance_on_tcp(step);
+        break;
+    case TX_HELD_FOR_PROOF:
+    case TX_PROVING:
+    case TX_HELD_FOR_SHIFT:
+        advance_while_held(step);
+        break;
+    case TX_CHANNEL:
+        advance_on_channel(step);
+        break;
+    case TX_LEAVING:
+        advance_leaving(step);
+        break;
+    case TX_ANNOUNCED:
+        if (stream->view.delivered || step_channel_is_gone(stream))
+            enter(tx, TX_REPLAYING);
+        break;
+    case TX_REPLAYING:
+        advance_replay(step);
+        break;
+    case TX_ENDING:
+    case TX_KEEPING:
+    case TX_CUTTING:
+        advance_ending(step);
+        break;
+    case TX_DOOMED:
+        /* Writes in the meantime would find the kernel's buffer empty, where TCP's had been full.
+         */
+        if (tx->patience == PATIENCE_SPENT || tx->fin != FIN_NONE || tx->course == COURSE_PART)
+            enter(tx, TX_BACK);
+        break;
+    case TX_BACK:
+        finish(step);
+        break;
     }
 }
 
-bool tx_on_ready(struct conn *conn)
+/* A state that was entered with an action waits for the look that follows it. */
+void tx_advance(const struct step *step)
 {
-    if (conn->tx.state == TX_HELD_FOR_SHIFT) {
-        enter(conn, TX_LINK);
-    } else if (conn->tx.state == TX_HELD_FOR_PROOF) {
-        prepend(conn, &conn->proof.own, sizeof conn->proof.own);
-        enter(conn, TX_TCP);
-    } else {
-        return false;
-    }
-    return true;
-}
+    struct stream *stream = step->stream;
+    enum tx_state before;
+    size_t actions;
 
-void tx_count_loan(struct conn *conn, size_t done)
-{
-    conn->record->sent[PATH_ZCOPY] += done - conn->tx.precounted;
-    conn->tx.precounted = 0;
-    if (done > 0)
-        conn->record->carrier = CARRIER_RDMA;
-}
-
-/* Bytes count for the carrier that takes them last. */
-static void recount_as_tcp(struct conn *conn, uint64_t from)
-{
-    const struct link *link = conn->link;
-    uint64_t *sent = conn->record->sent;
-    uint64_t bytes = link_extent(link) - from;
-
-    sent[PATH_TCP] += bytes;
-    if (link->lent) {
-        const size_t of_loan = min_size(bytes, link->lent->length);
-
-        conn->tx.precounted = link->lent->length;
-        sent[PATH_ZCOPY] += link->lent->length - of_loan;
-        bytes -= of_loan;
-    }
-
-    const uint64_t copied = min_size(bytes, sent[link->copy_path]);
-
-    sent[link->copy_path] -= copied;
-    sent[PATH_ZCOPY] -= min_size(bytes - copied, sent[PATH_ZCOPY]);
-}
-
-/* Puts the link's bytes from offset `from` on before whatever the backlog holds. */
-static void take_back(struct conn *conn, uint64_t from)
-{
-    struct link *link = conn->link;
-    struct spill *backlog = &conn->tx.backlog;
-    const size_t length = link_extent(link) - from;
-
-    recount_as_tcp(conn, from);
-    link->ops->reclaim(link, from, backlog->head);
-    backlog->head -= length;
-}
-
-static void drop_link_bytes(struct conn *conn)
-{
-    if (conn->link && (conn->tx.state == TX_LINK || conn->tx.state == TX_CLOSED))
-        conn->link->ops->reclaim(conn->link, link_extent(conn->link), NULL);
-}
-
-bool tx_on_stop(struct conn *conn, uint64_t consumed, bool discard)
-{
-    const struct link *link = conn->link;
-
-    if (!tx_needs_link(&conn->tx))
-        return true;
-    if (consumed < link->released || consumed > link_extent(link) ||
-        link_extent(link) - consumed > link->reclaim_limit)
-        return false;
-    /* Only the link's bytes can be left unread, and a stranger is never sent any. */
-    if (discard && conn->tx.state != TX_LINK)
-        return false;
-    if (discard) {
-        drop_link_bytes(conn);
-        conn->tx.backlog.head = conn->tx.backlog.tail;
-        conn->tx.doomed_until = clock_now() + RESET_LIMIT;
-    } else if (conn->tx.state == TX_LINK) {
-        take_back(conn, consumed);
-    }
-    go_back(conn);
-    return true;
-}
-
-static void replay_behind_record(struct conn *conn)
-{
-    const struct replay_record record = {
-        .marker = {htole64(conn->tx.marker[0]), htole64(conn->tx.marker[1])},
-        .from = htole64(conn->link->released)};
-
-    take_back(conn, conn->link->released);
-    prepend(conn, &record, sizeof record);
-}
-
-bool tx_on_link_death(struct conn *conn)
-{
-    const struct link *link = conn->link;
-    const enum tx_state state = conn->tx.state;
-    bool whole = true;
-
-    if (state == TX_LINK && link->local) {
-        /* Only the peer's death ends a local link, and TCP resets if that leaves bytes unread. */
-        whole = link->released == link->sent;
-        drop_link_bytes(conn);
-    } else if (state == TX_CLOSED && (link->delivered || conn->rx.writer_closed)) {
-        drop_link_bytes(conn);
-    } else if (state == TX_LINK || state == TX_CLOSED) {
-        replay_behind_record(conn);
-    }
-    enter(conn, TX_BACK);
-    return whole;
-}
-
-void tx_abandon(struct conn *conn)
-{
-    drop_link_bytes(conn);
-    conn->tx.backlog.head = conn->tx.backlog.tail;
-    enter(conn, TX_BACK);
-}
-
-size_t tx_unsent_on_link(const struct conn *conn)
-{
-    const struct link *link = conn->link;
-
-    /* As with TCP, bytes that wait at the reader count only once they hold the writer up. */
-    return conn->tx.state == TX_LINK && (!link->delivered || (!link->writable && !conn->tx.shut))
-               ? link->sent - link->released
-               : 0;
-}
-
-size_t tx_unsent(struct conn *conn)
-{
-    return kernel_unacknowledged(conn->fd) + spill_length(&conn->tx.backlog) +
-           tx_unsent_on_link(conn);
+    if (step->look->output)
+        take_output(step, step->look->output);
+    do {
+        if (stream->must_reset || stream->channel == CHANNEL_FAILING)
+            return;
+        before = stream->tx.state;
+        actions = step->actions->count;
+        advance_once(step);
+    } while (stream->tx.state != before && step->actions->count == actions);
 }

@@ -117,15 +117,16 @@ report_bytes() {
 }
 
 # expect_carried FILE PATH[+PATH...] PERCENT: more than that share of all bytes went by those
-# paths, and no connection was handed back.
+# paths, and no connection went back.
 expect_carried() {
     local part all carrier reason
     part=$(report_bytes "$1" "$2") && all=$(report_bytes "$1" tcp+shm+bcopy+zcopy) || exit
     ((part * 100 > all * $3)) ||
         fail "$part of $all bytes went by $2, not over $3%:"$'\n'"$(report_rows "$1" | head -n 8)"
     while read -r carrier reason _; do
-        [[ $carrier == tcp || $reason == null ]] || fail "$carrier was handed back: $reason"
+        [[ $carrier == tcp || $reason == null ]] || fail "$carrier went back: $reason"
     done <<<"$(report_rows "$1")"
+    ! grep -E '"shifts":([2-9]|[0-9]{2})' "$1" || fail "these went back and shifted again"
 }
 
 # expect_outcome FILE CARRIER REASON: of the busiest connection. REASON is a regex, or null.

@@ -11,6 +11,7 @@ set -u
 # Neither the caller's settings nor the machine's may change a result.
 unset "${!SHUNT_@}" LIBSDP_CONFIG_FILE SIMPLE_LIBSDP ALWAYS_USE_SDP
 [[ ! -e /etc/shunt.conf ]] || export SHUNT_CONFIG=/dev/null
+[[ ! -e /run/shunt ]] || export SHUNT_MEET_DIR=none
 
 SUITE_ARGUMENTS=("$@")
 TMP=$(mktemp -d -t shunt-test.XXXXXX)

@@ -2,10 +2,11 @@
 
 #include "base/pool.h"
 #include "base/sys.h"
-#include "stream/engine.h"
-#include "stream/hidden.h"
-#include "stream/readiness.h"
-#include "stream/table.h"
+#include "socket/core/evidence.h"
+#include "socket/life/claim.h"
+#include "socket/life/policy.h"
+#include "socket/shifted/drive.h"
+#include "socket/shifted/readiness.h"
 #include "wait/one_shot.h"
 
 #include <errno.h>
@@ -25,7 +26,7 @@ struct epoll_item *epoll_item_of(struct list_node *node)
 int epoll_item_tell_kernel(struct epoll_item *item, int operation)
 {
     /* The kernel knows an item by its number, and one that was closed cannot be named again. */
-    const int fd = item->fd_closed ? item->conn->fd : item->fd;
+    const int fd = item->fd_closed ? item->sock->fd : item->fd;
 
     return sys_epoll_ctl(item->set->fd, operation, fd, &item->event);
 }
@@ -34,7 +35,7 @@ int epoll_item_assert(struct epoll_item *item, int operation)
 {
     const int result = epoll_item_tell_kernel(item, operation);
 
-    if (result == 0 || !item->conn->share || item->fd_closed ||
+    if (result == 0 || !item->sock->share || item->fd_closed ||
         (errno != ENOENT && errno != EEXIST))
         return result;
     if (operation == EPOLL_CTL_DEL)
@@ -42,37 +43,31 @@ int epoll_item_assert(struct epoll_item *item, int operation)
     return epoll_item_tell_kernel(item, operation == EPOLL_CTL_ADD ? EPOLL_CTL_MOD : EPOLL_CTL_ADD);
 }
 
-/* Two items of one connection in one set share a registration: a drain wakes both. */
-static bool add_doorbell(struct epoll_item *item)
+static void open_lane(struct epoll_item *item)
 {
-    struct epoll_event event = {.events = EPOLLIN, .data.ptr = item};
-    const int doorbell = conn_doorbell(item->conn);
+    struct lane *lane = item->lane ? NULL : readiness_open_lane(item->sock, item->set);
 
-    if (doorbell < 0 || item->doorbell >= 0)
-        return true;
-    if (sys_epoll_ctl(item->set->inner, EPOLL_CTL_ADD, doorbell, &event) != 0)
-        return errno == EEXIST;
-    item->doorbell = doorbell;
-    return true;
+    if (lane && epoll_lanes_add(&item->set->lanes, lane))
+        item->lane = lane;
 }
 
-static void remove_doorbell(struct epoll_item *item)
+static void close_lane(struct epoll_item *item)
 {
-    if (item->doorbell >= 0)
-        sys_epoll_ctl(item->set->inner, EPOLL_CTL_DEL, item->doorbell, NULL);
-    item->doorbell = -1;
+    if (item->lane)
+        epoll_lanes_remove(&item->set->lanes, item->lane);
+    item->lane = NULL;
 }
 
 static void release_holds(struct epoll_item *item)
 {
-    item->conn->raw_readers -= item->holds_reader;
-    item->conn->raw_writers -= item->holds_writer;
+    item->sock->raw_calls[READING] -= item->holds_reader;
+    item->sock->raw_calls[WRITING] -= item->holds_writer;
     item->holds_reader = item->holds_writer = false;
 }
 
 static void unmanage(struct epoll_item *item)
 {
-    remove_doorbell(item);
+    close_lane(item);
     list_remove(&item->set->hot, &item->heat);
     item->managed = false;
     item->set->transitions++;
@@ -86,9 +81,8 @@ bool epoll_item_manage(struct epoll_item *item)
 
     lock_take(&set->lock);
     item->managed = epoll_set_add_managed(set);
-    if (item->managed && !add_doorbell(item))
-        unmanage(item);
     if (item->managed) {
+        open_lane(item);
         epoll_item_tell_kernel(item, EPOLL_CTL_DEL);
         set->transitions++;
         item->is_fresh = true;
@@ -98,7 +92,7 @@ bool epoll_item_manage(struct epoll_item *item)
     lock_release(&set->lock);
     /* For the safety net, in case its waits are hidden. */
     if (!set->seen.look)
-        service_wake(&item->conn->task);
+        service_wake(&item->sock->task);
     return item->managed;
 }
 
@@ -110,16 +104,6 @@ void epoll_item_give_to_kernel(struct epoll_item *item)
     lock_release(&item->set->lock);
 }
 
-static void pass_doorbell_on(const struct epoll_item *leaving)
-{
-    LIST_EACH (node, &leaving->conn->watchers) {
-        struct epoll_item *item = epoll_item_of(node);
-
-        if (item && item->managed && item->set == leaving->set)
-            add_doorbell(item);
-    }
-}
-
 void epoll_item_free(struct epoll_item *item)
 {
     struct epoll_set *set = item->set;
@@ -127,15 +111,13 @@ void epoll_item_free(struct epoll_item *item)
     release_holds(item);
     /* Some loops keep a socket in the set only while they wait for it. */
     if (set->seen.wait)
-        hidden_note_set_left(item->conn);
+        evidence_note_set_left(item->sock);
     lock_take(&set->lock);
-    list_remove(&item->conn->watchers, &item->watcher.node);
+    list_remove(&item->sock->watchers, &item->watcher.node);
     list_remove(&set->members, &item->member);
-    if (item->managed) {
+    if (item->managed)
         unmanage(item);
-        pass_doorbell_on(item);
-    }
-    item->conn = NULL;
+    item->sock = NULL;
     lock_release(&set->lock);
     pool_give(&pool, item);
 }
@@ -152,14 +134,15 @@ static bool must_wait(struct epoll_item *item)
     return !item->disabled;
 }
 
-static void on_engaged(struct epoll_item *item)
+static void on_attached(struct epoll_item *item)
 {
-    struct conn *conn = item->conn;
+    struct socket *sock = item->sock;
     const bool can_wait = must_wait(item);
 
     if (item->managed) {
         lock_take(&item->set->lock);
-        add_doorbell(item);
+        open_lane(item);
+        epoll_set_heat(item->set, item);
         lock_release(&item->set->lock);
         return;
     }
@@ -168,18 +151,20 @@ static void on_engaged(struct epoll_item *item)
     release_holds(item);
     item->holds_reader = true;
     item->holds_writer = !can_wait;
-    conn->raw_readers++;
-    conn->raw_writers += !can_wait;
+    sock->raw_calls[READING]++;
+    sock->raw_calls[WRITING] += !can_wait;
+    if (item->fd_closed)
+        policy_bar(sock, DETAIL_CLOSED_IN_SET);
     if (!can_wait)
-        conn_hand_back(conn, item->fd_closed ? REASON_ESCAPE : REASON_RESOURCES);
+        drive_go_back(sock, item->fd_closed ? DETAIL_CLOSED_IN_SET : DETAIL_NO_WATCH);
 }
 
 static void on_closed(struct epoll_item *item)
 {
-    const struct conn *conn = item->conn;
+    const struct socket *sock = item->sock;
 
     /* The library may keep the socket open for a while, and the kernel would keep the item. */
-    if (!item->managed && conn->phase == PHASE_ENGAGED)
+    if (!item->managed && sock->phase == PHASE_SHIFTED)
         epoll_item_tell_kernel(item, EPOLL_CTL_DEL);
     epoll_item_free(item);
 }
@@ -187,12 +172,12 @@ static void on_closed(struct epoll_item *item)
 static void notice(struct watcher *watcher, enum change change, int fd)
 {
     struct epoll_item *item = CONTAINER_OF(watcher, struct epoll_item, watcher);
-    const bool kernel_answers = change == CHANGE_DISENGAGED || change == CHANGE_UNHEARD;
+    const bool kernel_answers = change == CHANGE_DETACHED || change == CHANGE_UNHEARD;
 
     if (item->dormant && change != CHANGE_WAKE) {
         epoll_item_free(item);
-    } else if (change == CHANGE_ENGAGED) {
-        on_engaged(item);
+    } else if (change == CHANGE_ATTACHED) {
+        on_attached(item);
     } else if (change == CHANGE_CLOSED) {
         on_closed(item);
     } else if (change == CHANGE_DESCRIPTOR_CLOSED) {
@@ -204,14 +189,14 @@ static void notice(struct watcher *watcher, enum change change, int fd)
         epoll_item_give_to_kernel(item);
     } else if (item->managed && !item->dormant) {
         lock_take(&item->set->lock);
-        if (change == CHANGE_LINK_ENDING)
-            remove_doorbell(item);
+        if (change == CHANGE_CHANNEL_ENDING)
+            close_lane(item);
         epoll_set_heat(item->set, item);
         lock_release(&item->set->lock);
     }
 }
 
-struct epoll_item *epoll_item_make(struct conn *conn, struct epoll_set *set, int fd,
+struct epoll_item *epoll_item_make(struct socket *sock, struct epoll_set *set, int fd,
                                    const struct epoll_event *event)
 {
     struct epoll_item *item = pool_take(&pool);
@@ -221,62 +206,61 @@ struct epoll_item *epoll_item_make(struct conn *conn, struct epoll_set *set, int
         return NULL;
     lock_take(&set->lock);
     memset((char *)item + rest, 0, sizeof *item - rest);
-    item->watcher = (struct watcher){
-        .notice = notice, .wants_input = event->events & EPOLLIN, .seen = &set->seen};
+    item->watcher =
+        (struct watcher){.notice = notice, .interest = event->events, .seen = &set->seen};
     item->set = set;
     item->event = *event;
     item->fd = fd;
-    item->doorbell = -1;
-    item->conn = conn;
+    item->sock = sock;
     list_append(&set->members, &item->member);
-    list_append(&conn->watchers, &item->watcher.node);
+    list_append(&sock->watchers, &item->watcher.node);
     lock_release(&set->lock);
     return item;
 }
 
-static bool is_member(const struct conn *conn, const struct epoll_set *set)
+static bool is_member(const struct socket *sock, const struct epoll_set *set)
 {
-    LIST_EACH (node, &conn->watchers) {
+    LIST_EACH (node, &sock->watchers) {
         if (epoll_item_of(node) && epoll_item_of(node)->set == set && !epoll_item_of(node)->dormant)
             return true;
     }
     return false;
 }
 
-static void adopt(struct conn *conn, void *set)
+static void adopt(struct socket *sock, void *set)
 {
-    while (conn->foreign && is_member(conn, set))
-        share_claim(conn, REASON_FORK);
+    while (share_is_foreign(sock) && is_member(sock, set))
+        claim_step(sock, DETAIL_RELATIVE_USES);
     /* The parent may have taken the item out of the kernel's set, and then closed the socket. */
-    LIST_EACH (node, &conn->watchers) {
+    LIST_EACH (node, &sock->watchers) {
         struct epoll_item *item = epoll_item_of(node);
 
         if (item && item->set == set && !item->managed && !item->fd_closed && !item->disabled &&
-            conn->share)
+            sock->share)
             epoll_item_tell_kernel(item, EPOLL_CTL_ADD);
     }
 }
 
 void epoll_adopt_inherited(struct epoll_set *set)
 {
-    conn_for_each(adopt, set);
+    socket_for_each(adopt, set);
     set->inherited = false;
 }
 
-static void inherit(struct conn *conn, void *unused)
+static void inherit(struct socket *sock, void *unused)
 {
     (void)unused;
-    LIST_EACH (node, &conn->watchers) {
+    LIST_EACH (node, &sock->watchers) {
         struct epoll_item *item = epoll_item_of(node);
 
         item->heat = (struct list_node){0};
         item->managed = item->holds_reader = item->holds_writer = false;
-        item->doorbell = -1;
+        item->lane = NULL;
     }
 }
 
 void epoll_items_after_fork(void)
 {
     pool_after_fork(&pool);
-    conn_for_each_locked(inherit, NULL);
+    socket_for_each_locked(inherit, NULL);
 }

@@ -3,11 +3,8 @@
 
 #include "wait/epoll_set.h"
 
-/* epoll_ctl(), for any descriptors. */
-int epoll_control(int set_fd, int operation, int fd, struct epoll_event *event);
-
 /* NULL if memory is short. */
-struct epoll_item *epoll_item_make(struct conn *conn, struct epoll_set *set, int fd,
+struct epoll_item *epoll_item_make(struct socket *sock, struct epoll_set *set, int fd,
                                    const struct epoll_event *event);
 void epoll_item_free(struct epoll_item *item);
 

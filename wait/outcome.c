@@ -1,7 +1,7 @@
 #include "wait/outcome.h"
 
 #include "base/clock.h"
-#include "base/signals.h"
+#include "base/os/signals.h"
 #include "base/sys.h"
 
 #include <errno.h>

@@ -1,7 +1,7 @@
 /* How poll, select and epoll end: deadlines, signal masks and errno. */
 #pragma once
 
-#include "base/pointer.h"
+#include "base/os/pointer.h"
 #include <signal.h>
 #include <stdbool.h>
 #include <stdint.h>

@@ -2,8 +2,8 @@
 
 #include "base/compiler.h"
 #include "base/fd_map.h"
-#include "base/pointer.h"
-#include "stream/descriptors.h"
+#include "base/os/pointer.h"
+#include "socket/core/table.h"
 #include "wait/query.h"
 
 /* The kernel refuses more than RLIMIT_NOFILE, which is not worth a call to find out for so few. */
@@ -24,7 +24,7 @@ static bool is_allowed(nfds_t count)
 
 bool wait_concerns_poll(const struct pollfd *fds, nfds_t count)
 {
-    if (stream_end() == 0 || pointer_is_null(fds) || count > FD_LIMIT)
+    if (table_end() == 0 || pointer_is_null(fds) || count > FD_LIMIT)
         return false;
     for (nfds_t i = 0; i < count; i++)
         if (query_concerns(fds[i].fd))

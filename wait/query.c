@@ -1,17 +1,14 @@
 #include "wait/query.h"
 
-#include "base/clock.h"
 #include "base/scratch.h"
 #include "base/sys.h"
-#include "stream/activity.h"
-#include "stream/close.h"
-#include "stream/engine.h"
-#include "stream/hidden.h"
-#include "stream/process.h"
-#include "stream/readiness.h"
-#include "stream/sleep.h"
-#include "stream/spin.h"
-#include "stream/table.h"
+#include "event/spin.h"
+#include "socket/core/evidence.h"
+#include "socket/life/close.h"
+#include "socket/life/lookup.h"
+#include "socket/shifted/doze.h"
+#include "socket/shifted/drive.h"
+#include "socket/shifted/readiness.h"
 #include "wait/epoll_scan.h"
 #include "wait/outcome.h"
 
@@ -21,11 +18,12 @@
 #define TURNS_PER_KERNEL_LOOK 32
 
 struct slot {
-    struct conn *conn; /* whose `calls` counts this wait */
+    struct socket *sock; /* whose `calls` counts this wait */
     struct epoll_set *set;
     struct sleeper sleeper;
-    bool is_raw;  /* counted among the connection's `raw_readers` */
-    bool on_link; /* the library answers, and not the kernel */
+    struct lane *lane; /* while it sleeps */
+    bool is_raw;       /* counted among the connection's `raw_calls[READING]` */
+    bool is_shifted;   /* the library answers, and not the kernel */
     bool muted;
 };
 
@@ -35,9 +33,10 @@ struct run {
     struct pollfd *entries; /* the questions, and the answers so far */
     struct pollfd *kernel;  /* what the kernel is asked: `entries` from index 1 on */
     struct bell *bell;
-    size_t followed; /* connections that are engaged, or about to be */
-    size_t on_link;
+    size_t followed; /* connections that are shifted, or about to be */
+    size_t shifted;
     size_t sets;
+    struct doze doze; /* in place of a poll(), while it has a `pulse` */
     void *memory;
 };
 
@@ -48,30 +47,45 @@ static size_t memory_size(size_t count)
 
 bool query_concerns(int fd)
 {
-    const struct conn *conn = fd_map_get(&table, fd);
+    const struct socket *sock = fd_map_get(&table, fd);
 
-    epoll_thread_waits_in_libc |= conn != NULL;
-    return conn ? !conn_is_settled(conn) : epoll_set_of(fd) != NULL;
+    epoll_thread_waits_in_libc |= sock != NULL;
+    return sock ? !socket_is_settled(sock) : epoll_set_of(fd) != NULL;
 }
 
 static void attach(struct run *run, struct slot *slot, const struct pollfd *entry)
 {
     const int fd = entry->fd;
-    struct conn *conn = table_use(fd, REASON_FORK);
+    struct socket *sock = lookup_use(fd, DETAIL_RELATIVE_USES);
 
-    *slot = (struct slot){.set = conn ? NULL : epoll_set_of(fd)};
+    *slot = (struct slot){.set = sock ? NULL : epoll_set_of(fd)};
     run->sets += slot->set != NULL;
-    if (!conn)
+    if (!sock)
         return;
-    if (!conn_is_settled(conn)) {
-        slot->conn = conn;
-        slot->is_raw = conn->phase != PHASE_ENGAGED && !(conn->eager && conn->served);
-        conn->calls++;
-        conn->raw_readers += slot->is_raw;
+    if (!socket_is_settled(sock)) {
+        slot->sock = sock;
+        slot->is_raw = sock->phase != PHASE_SHIFTED &&
+                       !(socket_is_eager(sock) && sock->phase == PHASE_HANDSHAKE);
+        sock->calls++;
+        sock->raw_calls[READING] += slot->is_raw;
         run->followed += !slot->is_raw;
-        hidden_note_wait(conn, (unsigned short)entry->events);
+        if (entry->events & POLL_READABLE)
+            evidence_note_wait(sock, READING);
+        if (entry->events & POLL_WRITABLE)
+            evidence_note_wait(sock, WRITING);
     }
-    conn_unlock(conn);
+    socket_unlock(sock);
+}
+
+static void stop_watching(struct run *run, struct slot *slot)
+{
+    socket_unwatch(slot->sock, &slot->sleeper);
+    if (slot->lane)
+        slot->lane->ops->close(slot->lane);
+    slot->lane = NULL;
+    if (run->doze.pulse)
+        doze_end(slot->sock, &run->doze);
+    run->doze.pulse = NULL;
 }
 
 static void detach_all(void *argument)
@@ -82,16 +96,16 @@ static void detach_all(void *argument)
         struct slot *slot = &run->slots[i];
 
         /* NOLINTNEXTLINE(clang-analyzer-core.uninitialized.Branch): `count` never changes */
-        if (!slot->conn)
+        if (!slot->sock)
             continue;
-        conn_lock(slot->conn);
-        sleep_unwatch(slot->conn, &slot->sleeper);
+        socket_lock(slot->sock);
+        stop_watching(run, slot);
         if (slot->is_raw) {
-            slot->conn->raw_readers--;
-            conn_advance(slot->conn);
+            slot->sock->raw_calls[READING]--;
+            drive_advance(slot->sock);
         }
-        conn_end_call(slot->conn);
-        conn_unlock(slot->conn);
+        close_end_call(slot->sock);
+        socket_unlock(slot->sock);
     }
     sleep_give_bell(run->bell);
     if (run->memory)
@@ -109,58 +123,80 @@ static bool ends_wait(const struct run *run, const struct pollfd *entry)
     return (unsigned short)entry->revents & wanted;
 }
 
-enum look {
+enum purpose {
     LOOK_ONLY,
     LOOK_AND_FLUSH,
     LOOK_AND_ARM,
+    LOOK_AND_DOZE, /* if it can */
     LOOK_AFTER_SLEEP,
 };
 
-static void look_at_link(struct run *run, size_t index, enum look look)
+/* Returns the descriptor that will be readable, or -1. One is enough for a lane. */
+static int arm_socket(struct run *run, struct slot *slot, unsigned interest)
+{
+    struct lane *lane = readiness_open_lane(slot->sock, run);
+    const int level = lane ? lane->ops->level(lane) : -1;
+
+    /* A later socket may yet get the descriptor, and must then be the lane's first user. */
+    if (lane && level < 0)
+        lane->ops->close(lane);
+    lane = slot->lane = level >= 0 ? lane : NULL;
+    if (lane && lane->users == 1) {
+        lane->bell = run->bell;
+        lane->ops->arm(lane);
+    }
+    readiness_arm(slot->sock, interest, lane ? lane->ear : EAR_SERVICE);
+    return lane && lane->users == 1 ? level : -1;
+}
+
+static void look_at_socket(struct run *run, size_t index, enum purpose look)
 {
     struct slot *slot = &run->slots[index];
     struct pollfd *entry = &run->entries[index];
     struct pollfd *kernel = &run->kernel[index + 1];
-    struct conn *conn = slot->conn;
+    struct socket *sock = slot->sock;
     const unsigned interest = (unsigned short)entry->events;
+    int doorbell = -1;
 
     if (look == LOOK_AFTER_SLEEP) {
-        sleep_unwatch(conn, &slot->sleeper);
-        if (slot->on_link && kernel->revents)
-            conn_drain(conn);
+        if (slot->lane)
+            slot->lane->has_rung |= kernel->revents != 0;
+        stop_watching(run, slot);
     }
-    slot->on_link = conn->phase == PHASE_ENGAGED && fd_map_get(&table, entry->fd) == conn;
-    if (slot->on_link && run->query->deadline == 0)
-        activity_note_empty_look(conn);
-    if (slot->on_link && look == LOOK_AND_ARM)
-        conn_arm(conn, interest);
-    if (slot->on_link)
-        entry->revents = (short)conn_events(conn, interest);
-    if (slot->on_link && look == LOOK_AND_FLUSH && !(entry->revents & POLLOUT))
-        conn_flush(conn);
+    slot->is_shifted = sock->phase == PHASE_SHIFTED && fd_map_get(&table, entry->fd) == sock;
+    if (slot->is_shifted && run->query->deadline == 0)
+        readiness_note_empty_look(sock);
+    if (slot->is_shifted && look == LOOK_AND_DOZE && doze_is_best(sock))
+        doze_begin(sock, &run->doze, interest);
+    if (slot->is_shifted && look == LOOK_AND_ARM)
+        doorbell = arm_socket(run, slot, interest);
+    if (slot->is_shifted)
+        entry->revents = (short)readiness_events(sock, interest);
+    if (slot->is_shifted && look == LOOK_AND_FLUSH && !(entry->revents & POLLOUT))
+        readiness_flush(sock);
     if (look == LOOK_AND_ARM)
-        sleep_watch(conn, &slot->sleeper, run->bell);
-    if (slot->on_link)
-        *kernel = (struct pollfd){look == LOOK_AND_ARM ? conn_doorbell(conn) : -1, POLLIN, 0};
+        socket_watch(sock, &slot->sleeper, run->bell);
+    if (slot->is_shifted)
+        *kernel = (struct pollfd){doorbell, POLLIN, 0};
     else if (kernel->fd != entry->fd && !slot->muted)
         *kernel = (struct pollfd){entry->fd, entry->events, entry->revents = 0};
 }
 
-static bool look_at_links(struct run *run, enum look look)
+static bool look_at_sockets(struct run *run, enum purpose look)
 {
     bool ready = false;
 
-    run->on_link = 0;
+    run->shifted = 0;
     for (size_t i = 0; run->followed > 0 && i < run->query->count; i++) {
         struct slot *slot = &run->slots[i];
 
-        if (!slot->conn || slot->is_raw)
+        if (!slot->sock || slot->is_raw)
             continue;
-        conn_lock(slot->conn);
-        look_at_link(run, i, look);
-        conn_unlock(slot->conn);
-        run->on_link += slot->on_link;
-        ready |= slot->on_link && ends_wait(run, &run->entries[i]);
+        socket_lock(slot->sock);
+        look_at_socket(run, i, look);
+        socket_unlock(slot->sock);
+        run->shifted += slot->is_shifted;
+        ready |= slot->is_shifted && ends_wait(run, &run->entries[i]);
     }
     return ready;
 }
@@ -172,7 +208,7 @@ static bool take_kernel_answers(struct run *run)
     for (size_t i = 0; i < run->query->count; i++) {
         struct pollfd *entry = &run->entries[i];
 
-        if (run->slots[i].on_link)
+        if (run->slots[i].is_shifted)
             continue;
         entry->revents = run->kernel[i + 1].revents;
         ready |= ends_wait(run, entry);
@@ -193,7 +229,7 @@ static void settle_sets(const struct run *run)
 
 static bool look_at_kernel(struct run *run, const sigset_t *mask)
 {
-    if (run->on_link == run->query->count && !mask)
+    if (run->shifted == run->query->count && !mask)
         return false;
     settle_sets(run);
     sys_poll_now(run->kernel + 1, run->query->count, outcome_lend_mask(mask));
@@ -206,17 +242,36 @@ static bool spin_for_answer(struct run *run)
     struct spin spin;
     bool ready = false;
 
-    if (run->on_link == 0 || !spin_begin(&spin))
+    if (run->shifted == 0 || !spin_begin(&spin, false))
         return false;
     if (look_at_kernel(run, query->mask))
         return true;
     while (!ready && !signals_caught_outside(query->mask) && spin_turn(&spin, query->deadline)) {
-        ready = look_at_links(run, LOOK_ONLY);
+        ready = look_at_sockets(run, LOOK_ONLY);
         if (!ready && spin_asks_kernel(&spin, TURNS_PER_KERNEL_LOOK))
             ready = look_at_kernel(run, query->mask);
     }
     spin_end(&spin);
     return ready;
+}
+
+/* False if there is an answer already, and nothing to ask the kernel. */
+static bool plan_sleep(struct run *run, struct sleep *sleep)
+{
+    const struct query *query = run->query;
+
+    if (query->count == 1 && !query->mask && look_at_sockets(run, LOOK_AND_DOZE))
+        return false;
+    sleep->deadline = query->deadline;
+    sleep->pulse = run->doze.pulse;
+    sleep->pulse_value = run->doze.value;
+    if (sleep->pulse)
+        return true;
+    sleep->bell = run->bell = sleep->wants_bell ? sleep_take_bell() : NULL;
+    settle_sets(run);
+    if (look_at_sockets(run, LOOK_AND_ARM))
+        sleep->deadline = 0;
+    return true;
 }
 
 /* Returns 1 if there is an answer, 0 if not, or a negative errno. */
@@ -230,12 +285,8 @@ static int sleep_for_answer(struct run *run)
                           .cancelled = detach_all,
                           .argument = run};
 
-    sleep.bell = run->bell = sleep.wants_bell ? sleep_take_bell() : NULL;
-    settle_sets(run);
-    sleep.deadline = look_at_links(run, LOOK_AND_ARM) ? 0 : query->deadline;
-
-    const int result = sleep_on(&sleep);
-    bool ready = look_at_links(run, LOOK_AFTER_SLEEP);
+    const int result = plan_sleep(run, &sleep) ? sleep_on(&sleep) : 0;
+    bool ready = look_at_sockets(run, LOOK_AFTER_SLEEP);
 
     sleep_give_bell(run->bell);
     run->bell = NULL;
@@ -251,7 +302,7 @@ static int wait_for_answer(struct run *run)
 {
     const struct query *query = run->query;
 
-    if (look_at_links(run, LOOK_AND_FLUSH)) {
+    if (look_at_sockets(run, LOOK_AND_FLUSH)) {
         look_at_kernel(run, NULL);
         return 1;
     }
@@ -300,7 +351,7 @@ int query_run(const struct query *query)
 
     pthread_testcancel();
 
-    const int saved_errno = stream_enter();
+    const int saved_errno = socket_enter();
 
     if (query->count > FEW)
         run.memory = scratch_take(memory_size(query->count));

@@ -1,7 +1,8 @@
 #include "base/compiler.h"
-#include "base/own_fd.h"
-#include "base/pointer.h"
-#include "stream/descriptors.h"
+#include "base/os/own_fd.h"
+#include "base/os/pointer.h"
+#include "socket/call/descriptors.h"
+#include "socket/core/table.h"
 #include "wait/poll.h"
 #include "wait/query.h"
 
@@ -42,12 +43,12 @@ static bool program_has_high_descriptors(void)
     const bool has_first = !own_fd_is(FD_SETSIZE) && sys_fcntl(FD_SETSIZE, F_GETFD, 0) >= 0;
 
     errno = saved_errno;
-    return has_first || stream_highest_seen() >= FD_SETSIZE;
+    return has_first || descriptors_highest_seen() >= FD_SETSIZE;
 }
 
 bool wait_concerns_select(struct select_sets *sets)
 {
-    if (stream_end() == 0 || pointer_is_stray(sets->readable) || pointer_is_stray(sets->writable) ||
+    if (table_end() == 0 || pointer_is_stray(sets->readable) || pointer_is_stray(sets->writable) ||
         pointer_is_stray(sets->exceptional))
         return false;
     /*

@@ -1,23 +1,39 @@
 #include "wait/uring.h"
 
+#include "base/os/self.h"
 #include "base/pool.h"
-#include "base/self.h"
 #include "base/sys.h"
-#include "stream/escape.h"
-#include "stream/process.h"
-#include "stream/table.h"
-#include "wait/epoll_item.h"
+#include "socket/call/start.h"
+#include "socket/life/escape.h"
+#include "socket/life/lookup.h"
+#include "wait/epoll_control.h"
+#include "wait/epoll_set.h"
 
-#ifndef IORING_SETUP_NO_SQARRAY
-#define IORING_SETUP_NO_SQARRAY (1U << 16)
-#endif
+/* Old headers lack these. */
+#define SETUP_NO_SQARRAY (1U << 16)
+#define ENTER_REGISTERED_RING (1U << 4)
+#define REGISTER_FILES2 13
+#define REGISTER_FILES_UPDATE2 14
 
-/* SUBMIT_ALL, COOP_TASKRUN, TASKRUN_FLAG, SINGLE_ISSUER and DEFER_TASKRUN, which old headers lack.
- */
-#define SETUP_TASK_FLAGS (1U << 7 | 1U << 8 | 1U << 9 | 1U << 12 | 1U << 13)
-#define FOLLOWED_FLAGS                                                                             \
-    (IORING_SETUP_CQSIZE | IORING_SETUP_CLAMP | IORING_SETUP_ATTACH_WQ | IORING_SETUP_R_DISABLED | \
-     SETUP_TASK_FLAGS | IORING_SETUP_NO_SQARRAY)
+/* R_DISABLED, SUBMIT_ALL, COOP_TASKRUN, TASKRUN_FLAG, SINGLE_ISSUER and DEFER_TASKRUN. */
+#define SETUP_TASK_FLAGS (1U << 6 | 1U << 7 | 1U << 8 | 1U << 9 | 1U << 12 | 1U << 13)
+#define FOLLOWED_FLAGS                                                                      \
+    (IORING_SETUP_CQSIZE | IORING_SETUP_CLAMP | IORING_SETUP_ATTACH_WQ | SETUP_TASK_FLAGS | \
+     SETUP_NO_SQARRAY)
+
+/* The kernel's io_uring_rsrc_register and io_uring_rsrc_update2, as far as they matter. */
+struct file_set {
+    uint32_t count;
+    uint32_t unused[3];
+    uint64_t fds;
+};
+
+struct file_update {
+    uint32_t unused[2];
+    uint64_t fds;
+    uint64_t tags;
+    uint32_t count;
+};
 
 /* In `addr` of an entry that has become a no-op, whose `off` is then the error of its call. */
 #define FAILED UINT64_C(0x9e6c15d03a7b4f28)
@@ -29,7 +45,7 @@ struct uring {
     struct io_uring_sqe *entries;
 };
 
-OFTEN_DATA struct fd_map urings;
+struct fd_map urings;
 static struct pool pool = POOL_OF(struct uring);
 
 static size_t queues_size(const struct io_uring_params *params)
@@ -85,7 +101,7 @@ void uring_track(int fd, const struct io_uring_params *params)
     }
     signals_intercept();
 
-    const int saved_errno = stream_enter();
+    const int saved_errno = socket_enter();
     struct uring *ring = pool_take(&pool);
 
     if (ring) {
@@ -95,21 +111,21 @@ void uring_track(int fd, const struct io_uring_params *params)
         ring->entries = map(fd, entries_size(params), IORING_OFF_SQES);
     }
     replace(fd, ring);
-    stream_leave(saved_errno);
+    socket_leave(saved_errno);
 }
 
 void uring_note_registration(unsigned operation, const void *argument, unsigned count)
 {
-    const struct io_uring_rsrc_register *files = argument;
-    const struct io_uring_rsrc_update2 *update = argument;
+    const struct file_set *files = argument;
+    const struct file_update *update = argument;
     uint64_t address = (uintptr_t)argument;
 
-    if (operation == IORING_REGISTER_FILES2) {
-        address = files->data;
-        count = files->nr;
-    } else if (operation == IORING_REGISTER_FILES_UPDATE2) {
-        address = update->data;
-        count = update->nr;
+    if (operation == REGISTER_FILES2) {
+        address = files->fds;
+        count = files->count;
+    } else if (operation == REGISTER_FILES_UPDATE2) {
+        address = update->fds;
+        count = update->count;
     } else if (operation == IORING_REGISTER_FILES_UPDATE) {
         address = ((const struct io_uring_files_update *)argument)->fds;
     } else if (operation != IORING_REGISTER_FILES) {
@@ -117,19 +133,19 @@ void uring_note_registration(unsigned operation, const void *argument, unsigned 
     }
     for (unsigned i = 0; address != 0 && i < count; i++)
         /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
-        stream_escape_for(((const int *)(uintptr_t)address)[i], REASON_HIDDEN_IO);
+        escape_for_good(((const int *)(uintptr_t)address)[i], DETAIL_IO_URING);
 }
 
-OFTEN void uring_forget_range(unsigned first, unsigned last)
+void uring_forget_range(unsigned first, unsigned last)
 {
     for (unsigned fd = first; fd <= last && fd < (unsigned)fd_map_end(&urings); fd++) {
         if (!fd_map_get(&urings, (int)fd) || self_is_borrowed())
             continue;
 
-        const int saved_errno = stream_enter();
+        const int saved_errno = socket_enter();
 
         replace((int)fd, NULL);
-        stream_leave(saved_errno);
+        socket_leave(saved_errno);
     }
 }
 
@@ -159,7 +175,7 @@ static struct io_uring_sqe *entry_at(const struct uring *ring, uint32_t position
     const struct io_uring_params *params = &ring->params;
     uint32_t index = position & (params->sq_entries - 1);
 
-    if (!(params->flags & IORING_SETUP_NO_SQARRAY))
+    if (!(params->flags & SETUP_NO_SQARRAY))
         index = load(ring, params->sq_off.array + index * sizeof index);
     return index < params->sq_entries ? &ring->entries[index] : NULL;
 }
@@ -183,10 +199,10 @@ static void follow(struct io_uring_sqe *entry, bool is_ordered)
     const bool is_control = entry->opcode == IORING_OP_EPOLL_CTL;
     const int fd = is_control ? (int)entry->off : entry->fd;
 
-    if (is_control && !is_ordered && (stream_tracks(fd) || epoll_set_of(fd)))
+    if (is_control && !is_ordered && (table_has(fd) || epoll_set_of(fd)))
         control(entry);
     else if (!(entry->flags & IOSQE_FIXED_FILE))
-        stream_escape_for(fd, REASON_HIDDEN_IO);
+        escape_for_good(fd, DETAIL_IO_URING);
 }
 
 static void follow_all(const struct uring *ring, uint32_t head, unsigned count)
@@ -220,7 +236,7 @@ static void report_failure(const struct uring *ring, const struct io_uring_sqe *
 long uring_enter(int fd, unsigned count, unsigned flags, long (*in_kernel)(const void *argument),
                  const void *argument)
 {
-    const bool submits = count > 0 && !(flags & IORING_ENTER_REGISTERED_RING);
+    const bool submits = count > 0 && !(flags & ENTER_REGISTERED_RING);
     struct uring *ring = submits && fd_map_get(&urings, fd) ? acquire(fd) : NULL;
 
     if (!ring)
@@ -234,7 +250,7 @@ long uring_enter(int fd, unsigned count, unsigned flags, long (*in_kernel)(const
     errno = errno_before;
 
     const long submitted = in_kernel(argument);
-    const int saved_errno = stream_enter();
+    const int saved_errno = socket_enter();
 
     for (long i = 0; i < submitted; i++) {
         const struct io_uring_sqe *entry = entry_at(ring, head + (uint32_t)i);
@@ -243,7 +259,7 @@ long uring_enter(int fd, unsigned count, unsigned flags, long (*in_kernel)(const
             report_failure(ring, entry, first_completion);
     }
     release(ring);
-    stream_leave(saved_errno);
+    socket_leave(saved_errno);
     return submitted;
 }
 

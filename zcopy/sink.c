@@ -1,7 +1,5 @@
 #include "zcopy/sink.h"
 
-#include "zcopy/source.h"
-
 /*
  * Enough in flight to fill a fast link. On a slow one, each completion shows that the peer is
  * alive, and its own probes do not queue behind megabytes.
@@ -9,45 +7,27 @@
 #define READ_SIZE ((size_t)256 << 10)
 #define READS_MAX 2
 
-bool sink_open(struct sink *sink, struct pair *pair, struct loan *loan, size_t limit)
+static void add_read(struct data_sink *sink, struct pair *pair, size_t at, size_t length,
+                     uint32_t cookie)
 {
-    const size_t length = min_size(loan->length, min_size(limit, ZCOPY_ADVERT_MAX));
-
-    sink->region = pair_register(pair, loan->base, length, ACCESS_SINK);
-    if (!sink->region)
-        return false;
-    loan->length = length;
-    loan->done = 0;
-    loan->open = true;
-    sink->loan = loan;
-    sink->requested = 0;
-    sink->reads = 0;
-    sink->unchecked = pair->iwarp;
-    return true;
-}
-
-static void add_read(struct sink *sink, struct pair *pair, size_t at, size_t length)
-{
-    const struct ibv_sge to = {(uintptr_t)sink->loan->base + at, (uint32_t)length,
-                               sink->region->lkey};
-
-    pair_add_read(pair, to, sink->address + at, sink->key, WORK_FETCH, 0);
+    pair_add_read(pair, pin_piece(&sink->pin, at, length), sink->extent.address + at,
+                  sink->extent.key, WORK_FETCH, cookie);
     sink->reads++;
 }
 
 /*
  * Soft-iWARP answers a Read by handing the pages themselves to TCP, which may send them after the
- * writer has given the link up and reused its buffer. So one byte is read again at the end: if the
- * key still works then, all that came before it was good.
+ * writer has given the channel up and reused its buffer. So one byte is read again at the end: if
+ * the key still works then, all that came before it was good.
  */
-bool sink_advance(struct sink *sink, struct pair *pair)
+bool sink_read(struct data_sink *sink, struct pair *pair, uint32_t cookie)
 {
-    const size_t length = sink->loan->length;
+    const size_t length = sink->extent.end - sink->extent.offset;
 
     while (sink->requested < length && sink->reads < READS_MAX && pair_has_slot(pair)) {
         const size_t part = min_size(READ_SIZE, length - sink->requested);
 
-        add_read(sink, pair, sink->requested, part);
+        add_read(sink, pair, sink->requested, part, cookie);
         sink->requested += part;
     }
     if (sink->requested < length || sink->reads > 0)
@@ -55,19 +35,20 @@ bool sink_advance(struct sink *sink, struct pair *pair)
     if (!sink->unchecked)
         return true;
     if (pair_has_slot(pair)) {
-        add_read(sink, pair, length - 1, 1);
+        add_read(sink, pair, length - 1, 1, cookie);
         sink->unchecked = false;
     }
     return false;
 }
 
-void sink_close(struct sink *sink, bool filled)
+void sink_close(struct data_sink *sink, struct cost *cost)
 {
-    pair_deregister(sink->region);
-    sink->region = NULL;
-    sink->loan->done = filled ? sink->loan->length : 0;
-    sink->loan->open = false;
-    sink->address += sink->loan->done;
-    sink->loan = NULL;
+    pin_revoke_now(&sink->pin);
+    pin_give(&sink->pin, cost);
+    cost_note_moved(cost, sink->filled);
+    sink->transfer->done = sink->filled;
+    sink->transfer->open = false;
+    sink->transfer = NULL;
     sink->reads = 0;
+    sink->declines = false;
 }

@@ -1,21 +1,33 @@
-/* The writer's side of zero copy: a program's buffer that the peer may read, and when to offer one.
- */
+/* The writer's side of zero copy: the pieces of a program's buffer that are on offer. */
 #pragma once
 
-#include "link/link.h"
-#include "rdma/pair.h"
+#include "zcopy/adverts.h"
+#include "zcopy/pin.h"
+#include "zcopy/retry.h"
 
-/* An advert and a fetch together pin half of the usual limit on locked memory. */
-#define ZCOPY_ADVERT_MAX ((size_t)2 << 20)
+/* A write and a read together pin half of the usual limit on locked memory. */
+#define ZCOPY_MOST ((size_t)2 << 20)
 
 struct source {
-    struct ibv_mr *region; /* exactly the advertised bytes */
-    uint64_t shy_until;    /* no advert is made below this offset */
-    unsigned misses;       /* loans in a row that moved little */
+    unsigned count; /* 0 unless a transfer is open */
+    bool is_write;  /* by an RDMA Write, and not by adverts */
+    bool was_cached;
+    uint32_t written_at; /* the pair's `posted` after the Write */
+    uint64_t mseq;       /* of the latest advert, or of the RdmaWrCompl */
+    uint64_t opened_at;
+    struct retry retry;
+    struct pin pins[ADVERTS_MAX];
 };
 
-/* Registers the buffer, whose first byte is at `offset`, unless adverts have not been paying. */
-bool source_open(struct source *source, struct pair *pair, struct loan *loan, uint64_t offset);
+/* How much of `left` bytes the next advert is to cover; 0 if no more fit. */
+size_t source_next_piece(const struct source *source, size_t offered, size_t left);
 
-/* Ends the loan, and its key with it. `offset` is that of the first byte that was not moved. */
-void source_close(struct source *source, struct loan *loan, uint64_t offset);
+/* As for one pin: see zcopy/pin.h. A Write must complete too. */
+bool source_is_waiting(const struct source *source, const struct pair *pair);
+bool source_revoke(struct source *source, struct pair *pair, uint64_t cookie);
+
+/* Whether the card may have yet to act on a request that names a piece. */
+bool source_is_in_use(const struct source *source, const struct pair *pair, uint64_t confirmed);
+
+/* Ends the peer's access at once, and unpins. It must not be in use. */
+void source_close(struct source *source, struct cost *cost);

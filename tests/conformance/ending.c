@@ -25,7 +25,7 @@ CASE(half_close, 0)
     get_eof(p.near);
 }
 
-CASE(shutdown_with_a_full_window, 0)
+CASE_WITH(shutdown_with_a_full_window, 0, NO_STALL)
 {
     const struct pair p = warm_pair();
 
@@ -56,6 +56,7 @@ CASE(shutdown_both_ways, 0)
 
     FAILS(shutdown(p.near->fd, 7), EINVAL);
     put(p.near, 100);
+    allow_replay(p.near);
     shut(p.near, SHUT_RDWR);
     shut(p.near, SHUT_WR);
     EQUAL(events_now(p.near), ENDED | POLLHUP);
@@ -103,6 +104,7 @@ CASE(lingering_close_delivers, 0)
 
     set_linger(p.near, 5);
     put(p.near, 20000);
+    allow_replay(p.near);
     close_end(p.near);
     get_eof(p.far);
 }

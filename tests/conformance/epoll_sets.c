@@ -288,3 +288,18 @@ CASE(only_the_ready_socket_is_reported, 0)
         get(reader, 1);
     }
 }
+
+/* After a full array the shifted sockets go first, before the kernel has said which have news. */
+CASE(a_look_after_a_full_array, SHM_ONLY)
+{
+    const struct pair p = warm_pair();
+    const int set = set_with(p.near->fd, EPOLLIN);
+    const int other = MUST(eventfd(1, 0));
+    struct epoll_event event;
+
+    CHECK(is_quiet(set));
+    MUST(control(set, EPOLL_CTL_ADD, other, EPOLLIN | EPOLLET));
+    EQUAL(epoll_wait(set, &event, 1, 0), 1);
+    deliver(p.far, 1);
+    EQUAL(events_within(set, p.near->fd, 0), EPOLLIN);
+}

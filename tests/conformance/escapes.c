@@ -30,6 +30,7 @@ static void expect_whole(struct pair p)
         exchange(p);
     EQUAL(record_of(p.near).sending_on, CARRIER_TCP);
     EQUAL(record_of(p.near).receiving_on, CARRIER_TCP);
+    EQUAL(record_of(p.near).shifts, on_link());
     shut(p.near, SHUT_WR);
     get_eof(p.far);
 }

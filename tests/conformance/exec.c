@@ -226,6 +226,7 @@ static struct actor *left_with_unread_bytes(enum program program)
 
     tell(c.far, get_unread, 0);
     tell(c.far, settle, 0);
+    allow_replay(end_of(c.far));
     leave(c.far);
     tell(c.near, await_event, POLLRDHUP);
     tell(c.near, settle, 0);
@@ -297,18 +298,13 @@ CASE(both_ends_at_once, PROCESSES)
     converse(c.near, c.far);
 }
 
-STEP(shrink_send_buffer)
-{
-    set_option(end->fd, SOL_SOCKET, SO_SNDBUF, 16 * KIB);
-}
-
 /* What the peer must send again does not fit its socket, so it trickles while the program reads. */
-CASE(with_a_full_window_waiting, PROCESSES)
+CASE_WITH(with_a_full_window_waiting, PROCESSES, NO_STALL)
 {
     const struct cast c = warm_cast();
 
     tell(c.far, fill, 0);
-    tell(c.far, shrink_send_buffer, 0);
+    tell(c.far, set_send_buffer, 16 * KIB);
     tell(c.near, drop_preload, 0);
     tell(c.near, exec_self, 0);
     tell(c.far, expect_hand_back, REASON_ESCAPE);
@@ -355,7 +351,7 @@ CASE(close_on_exec_delivers_while_a_child_holds_on, PROCESSES)
 
     tell(c.near, close_on_exec, 0);
     tell(c.near, fill, 0);
-    tell(c.near, shrink_send_buffer, 0);
+    tell(c.near, set_send_buffer, 16 * KIB);
 
     struct actor *holder = forked(c.near);
 
@@ -390,6 +386,7 @@ CASE(child_execs_after_the_writer_has_exited, PROCESSES)
 
     tell(c.far, get_unread, 0);
     tell(c.far, settle, 0);
+    allow_replay(end_of(c.far));
     leave(c.far);
     tell(c.near, await_event, POLLRDHUP);
     tell(c.near, settle, 0);
@@ -398,7 +395,7 @@ CASE(child_execs_after_the_writer_has_exited, PROCESSES)
     tell(child, get_eof, 0);
 }
 
-CASE(spawn_without_the_socket_keeps_the_link, PROCESSES)
+CASE_WITH(spawn_without_the_socket_keeps_the_link, PROCESSES, NO_STALL)
 {
     step_function *const steps[] = {call_fork_and_exec, call_posix_spawn, call_system, call_popen};
     const struct cast c = ready_for(WITHOUT_SHUNT);
@@ -492,10 +489,7 @@ CASE(vfork_stays_vfork_until_a_shift, PROCESSES | LIMITS)
         if (way >= REPLACES)
             fork_and_exit();
         vfork_and_exec(p.near->fd, way % REPLACES);
-        if (way % REPLACES == KEEPS)
-            warm_up(p);
-        else
-            expect_tcp(p.near, REASON_ESCAPE);
+        warm_up(p);
         exchange(p);
         close_end(p.near);
         close_end(p.far);
@@ -519,7 +513,7 @@ CASE(vfork_stays_vfork_after_a_shift, PROCESSES | LIMITS)
     }
 }
 
-/* The child dies inside the library, where it waits for the stopped peer. */
+/* The child dies inside the library if it waits there for the stopped peer. */
 STEP(vfork_a_child_that_is_killed)
 {
     handle(SIGUSR1, count_signal, 0);
@@ -546,11 +540,6 @@ CASE(a_killed_vfork_child_leaves_the_parent_whole, PROCESSES | SIGNALS | LIMITS 
     continue_actor(c.far);
     converse(c.near, c.far);
     tell(c.far, expect_hand_back, REASON_ESCAPE);
-}
-
-STEP(fail_to_exec)
-{
-    FAILS(execl("/nonexistent", "nonexistent", NULL), ENOENT);
 }
 
 CASE(failed_exec_loses_nothing, PROCESSES)

@@ -57,8 +57,9 @@ CASE(one_read_spans_the_shift, 0)
 {
     const struct pair p = cold_pair();
 
-    AWAIT(
-        (put(p.far, 64), get(p.near, 32), put(p.near, 64), get_unread(p.far), has_shifted(p.far)));
+    /* On RDMA the reader must get through its backlog several times, so that stays short. */
+    AWAIT((put(p.far, 64), get(p.near, unread(p.near) < 512 ? 32 : 64), put(p.near, 64),
+           get_unread(p.far), has_shifted(p.far)));
     deliver(p.far, 1000);
     EQUAL(peek(p.near, MIB), unread(p.near));
     MUST(recv_once(p.near, MIB, 0));

@@ -6,7 +6,7 @@
 
 #define TINY_WRITES 20000
 
-CASE(tiny_writes_to_a_reader_that_is_away, 0)
+CASE_WITH(tiny_writes_to_a_reader_that_is_away, 0, NO_STALL)
 {
     const struct pair p = warm_pair();
 
@@ -22,7 +22,7 @@ STEP(put_tiny)
         put(end, 1);
 }
 
-CASE(tiny_writes_to_another_process, PROCESSES)
+CASE_WITH(tiny_writes_to_another_process, PROCESSES, NO_STALL)
 {
     const struct cast c = warm_cast();
 
@@ -118,36 +118,32 @@ CASE_WITH(both_ends_send_before_they_read, PROCESSES, "SHUNT_ZCOPY_THRESHOLD=163
     }
 }
 
-/* The kernel takes 200 KiB for a reader that is away, and this window does not. */
-#define SMALL_WINDOW "SHUNT_WINDOW=65536"
-
 CASE_WITH(stall_in_one_direction_hands_back, 0, SMALL_WINDOW " SHUNT_STALL_TIMEOUT_MS=300")
 {
     const struct pair p = warm_pair();
 
-    put(p.near, 200 * KIB);
+    put(p.near, BEYOND_THE_WINDOW);
     get_unread(p.far);
     expect_hand_back(p.near, REASON_STALL);
     exchange(p);
 }
 
-CASE_WITH(stall_in_both_directions_hands_back, PROCESSES,
-          SMALL_WINDOW " SHUNT_STALL_TIMEOUT_MS=600000")
+CASE_WITH(stall_in_both_directions_hands_back, PROCESSES, SMALL_WINDOW " " DEFAULT_STALL)
 {
     const struct cast c = warm_cast();
 
-    begin(c.far, put, 200 * KIB);
-    tell(c.near, put, 200 * KIB);
+    begin(c.far, put, BEYOND_THE_WINDOW);
+    tell(c.near, put, BEYOND_THE_WINDOW);
     finish(c.far);
-    converse(c.near, c.far);
     tell(c.near, expect_hand_back, REASON_STALL);
+    converse(c.near, c.far);
 }
 
 CASE_WITH(stall_in_a_wait_for_room_hands_back, 0, SMALL_WINDOW " SHUNT_STALL_TIMEOUT_MS=300")
 {
     const struct pair p = warm_pair();
 
-    while (unread(p.far) < 200 * KIB) {
+    while (unread(p.far) < BEYOND_THE_WINDOW) {
         await_event(p.near, POLLOUT);
         MUST(send_once(p.near, 8 * KIB, MSG_DONTWAIT));
     }

@@ -21,6 +21,7 @@ CASE(child_serves_a_new_connection, PROCESSES)
     converse(served.near, c.far);
     tell(served.near, put, 1000);
     tell(served.near, settle, 0);
+    allow_replay(end_of(served.near));
     leave(served.near);
     tell(c.far, get_eof, 0);
 }
@@ -174,6 +175,7 @@ CASE(child_reads_after_the_writer_has_exited, PROCESSES)
 
     tell(c.far, put, 30000);
     tell(c.far, settle, 0);
+    allow_replay(end_of(c.far));
     leave(c.far);
     tell(c.near, get, 100);
     tell(c.near, settle, 0);

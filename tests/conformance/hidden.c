@@ -340,7 +340,7 @@ CASE_WITH(net_catches_a_wait_for_room, 0, SHORT_NET)
     wait_past_libc(p.far, set);
     exchange(p);
     /* A slow machine may take the whole time-out to drain the window. */
-    AWAIT(!on_link() || record_of(p.far).reason != REASON_NONE);
+    AWAIT(has_gone_back(p.far));
     expect_hand_back(p.far,
                      record_of(p.far).reason == REASON_STALL ? REASON_STALL : REASON_HIDDEN_IO);
 }
@@ -375,4 +375,150 @@ CASE_WITH(net_spares_a_late_read_and_a_set_that_is_only_looked_at, SLOW, SHORT_N
         nap_ms(1100);
     }
     exchange(p);
+}
+
+/* As a plug-in does that finds libc by its handle. */
+CASE_WITH(poll_read_and_write_after_the_shift, 0, DEFAULT_STALL)
+{
+    const struct pair p = warm_pair();
+
+    put(p.near, FEW);
+    EQUAL(HIDDEN(poll)(&(struct pollfd){p.far->fd, POLLIN, 0}, 1, 3000), 1);
+    read_past_libc(p.far, FEW);
+    write_past_libc(p.far);
+    expect_net(p);
+}
+
+/* Writes that follow closely on others are not checked, so the run of the warm-up must end. */
+static struct pair pair_at_rest(void)
+{
+    const struct pair p = warm_pair();
+
+    nap_ms(QUIET_MS);
+    return p;
+}
+
+CASE(write_between_two_seen_ones_keeps_its_place, 0)
+{
+    const struct pair p = pair_at_rest();
+
+    put(p.near, 5000);
+    send_past_libc(p.near, 0);
+    put(p.near, 7000);
+    get_unread(p.far);
+    expect_net(p);
+}
+
+CASE(write_after_a_run_of_seen_ones_keeps_its_place, 0)
+{
+    const struct pair p = warm_pair();
+
+    for (int i = 0; i < ROUNDS; i++)
+        put(p.near, FEW);
+    nap_ms(QUIET_MS);
+    become_idle(p.near, 0);
+    send_past_libc(p.near, 0);
+    get_unread(p.far);
+    expect_net(p);
+}
+
+CASE(write_wakes_a_blocked_reader, THREADS)
+{
+    const struct pair p = pair_at_rest();
+    struct call *reader = blocked_call(read_all, p.far, FEW);
+
+    send_past_libc(p.near, 0);
+    EQUAL(join_call(reader), FEW);
+    expect_net(p);
+}
+
+CASE(write_before_the_end_keeps_its_place, 0)
+{
+    for (int closes = 0; closes < 2; closes++) {
+        const struct pair p = pair_at_rest();
+
+        put(p.near, 5000);
+        settle(p.near);
+        settle(p.far);
+        send_past_libc(p.near, 0);
+        MUST(closes ? close(p.near->fd) : shutdown(p.near->fd, SHUT_WR));
+        get_eof(p.far);
+    }
+}
+
+STEP(read_to_the_end_past_libc)
+{
+    char byte;
+
+    while (unread(end) > 0)
+        read_past_libc(end, min_size(unread(end), FEW));
+    EQUAL(HIDDEN(read)(end->fd, &byte, 1), 0);
+}
+
+CASE_WITH(read_after_the_writer_has_closed, 0, DEFAULT_STALL)
+{
+    const struct pair p = warm_pair();
+
+    put(p.near, 30000);
+    close_end(p.near);
+    read_to_the_end_past_libc(p.far, 0);
+}
+
+CASE(read_after_the_writer_has_exited, PROCESSES)
+{
+    const struct cast c = warm_cast();
+
+    tell(c.near, put, 30000);
+    tell(c.near, settle, 0);
+    tell(c.far, settle, 0);
+    leave(c.near);
+    tell(c.far, read_to_the_end_past_libc, 0);
+}
+
+/* One wake-up serves all of a peer's connections, and the kernel gives it only once. */
+CASE_WITH(a_stolen_wake_up_holds_up_no_other_connection, SHM_ONLY, DEFAULT_STALL)
+{
+    const struct pair robbed = warm_pair();
+    const struct pair other = warm_pair();
+    const int set = set_with(robbed.near->fd, EPOLLIN);
+    struct epoll_event event;
+
+    MUST(control(set, EPOLL_CTL_ADD, other.near->fd, EPOLLIN));
+    CHECK(is_quiet(set));
+    put(robbed.far, 1);
+    MUST(HIDDEN(epoll_wait)(set, &event, 1, QUIET_MS));
+    EQUAL(next_events(set, robbed.near), EPOLLIN);
+    get(robbed.near, 1);
+    CHECK(is_quiet(set));
+    put(other.far, 1);
+    EQUAL(next_events(set, other.near), EPOLLIN);
+    CHECK(!on_link() || !has_gone_back(other.near));
+}
+
+/* As a library behind Shunt would, or a BPF hook. Old headers lack IPPROTO_MPTCP. */
+static int as_mptcp(int fd)
+{
+    const int multipath = MUST(HIDDEN(socket)(options.address.any.sa_family, SOCK_STREAM, 262));
+
+    MUST(HIDDEN(dup2)(multipath, fd));
+    MUST(HIDDEN(close)(multipath));
+    return fd;
+}
+
+CASE(mptcp_behind_the_library_stays_on_tcp, SHUNT_ONLY | SHM_ONLY)
+{
+    const struct pair p = new_pair();
+    union endpoint address = options.address;
+    socklen_t length = sizeof address;
+    const int listener = as_mptcp(new_socket(0));
+
+    MUST(bind(listener, &address.any, length));
+    MUST(getsockname(listener, &address.any, &length));
+    MUST(listen(listener, 1));
+    p.near->fd = as_mptcp(new_socket(0));
+    connect_to(p.near->fd, &address);
+    p.far->fd = MUST(accept(listener, NULL, NULL));
+    while (record_of(p.near).reason != REASON_ESCAPE || record_of(p.far).reason != REASON_ESCAPE)
+        exchange(p);
+    expect_tcp(p.near, REASON_ESCAPE);
 }

@@ -1,8 +1,6 @@
 /* Running out of descriptors, memory and locked memory. */
 #include "tests/conformance/conformance.h"
 
-#include <linux/capability.h>
-
 #define SHORT_MEETINGS "SHUNT_MEET_TIMEOUT_MS=2000"
 
 static void limit(int resource, rlim_t value)
@@ -35,15 +33,7 @@ STEP(use_up_memory)
     limit(RLIMIT_AS, strtoul(line, NULL, 10) * getpagesize() + argument);
 }
 
-/* Root may lock memory without limit. This comes first, since it would end any link. */
-static void drop_capabilities(void)
-{
-    struct __user_cap_header_struct header = {_LINUX_CAPABILITY_VERSION_3, 0};
-    struct __user_cap_data_struct none[2] = {0};
-
-    MUST(syscall(SYS_capset, &header, none));
-}
-
+/* Root may lock memory without limit, so a case first drops its capabilities. */
 STEP(use_up_locked_memory)
 {
     limit(RLIMIT_MEMLOCK, 0);
@@ -88,7 +78,7 @@ CASE_WITH(no_memory, PROCESSES | LIMITS, SHORT_MEETINGS)
 
 CASE(no_locked_memory, PROCESSES | RDMA_ONLY)
 {
-    drop_capabilities();
+    drop_capabilities(NULL, 0);
     stay_on_tcp(use_up_locked_memory, 0, REASON_MEMLOCK);
 }
 
@@ -274,6 +264,31 @@ CASE(program_gets_every_descriptor_of_its_limit, PROCESSES | LIMITS)
     converse(c.near, c.far);
 }
 
+STEP(run_out_of_descriptors_for_a_moment)
+{
+    int opened[FEW_DESCRIPTORS];
+    int count = 0;
+
+    while ((opened[count] = socket(AF_INET, SOCK_STREAM, 0)) >= 0)
+        count++;
+    EQUAL(errno, EMFILE);
+    expect_hand_back(end, REASON_RESOURCES);
+    while (count > 0)
+        MUST(close(opened[--count]));
+}
+
+CASE(shifts_again_once_there_are_descriptors, PROCESSES | LIMITS)
+{
+    const struct cast c = cold_cast();
+
+    tell(c.near, lower_the_limit, 0);
+    warm_up_cast(c);
+    load_cast(c);
+    tell(c.near, run_out_of_descriptors_for_a_moment, 0);
+    shift_again(c);
+    converse(c.near, c.far);
+}
+
 STEP(expect_no_zero_copy)
 {
     EQUAL(record_of(end).received[PATH_ZCOPY], 0);
@@ -281,7 +296,7 @@ STEP(expect_no_zero_copy)
 
 CASE(large_sends_are_copied_without_locked_memory, PROCESSES | RDMA_ONLY)
 {
-    drop_capabilities();
+    drop_capabilities(NULL, 0);
 
     const struct cast c = warm_cast();
 

@@ -142,3 +142,22 @@ CASE(a_stop_interrupts_what_it_does_in_the_kernel, PROCESSES | SIGNALS)
     expect_end_at_a_stop(c.near, read_under_a_timeout_until_stopped);
     converse(c.near, c.far);
 }
+
+STEP(read_right_after_a_stop)
+{
+    set_timeout(end, SO_RCVTIMEO, 10);
+    MUST(raise(SIGSTOP));
+    FAILS(recv_once(end, 1, 0), EAGAIN);
+}
+
+CASE_WITH(a_stop_spares_the_next_call, PROCESSES | SIGNALS, "SHUNT_SPIN_US=0")
+{
+    const struct cast c = warm_cast();
+
+    for (int round = 0; round < 20; round++) {
+        begin(c.near, read_right_after_a_stop, 0);
+        AWAIT(thread_state(c.near->pid) == 'T');
+        continue_actor(c.near);
+        finish(c.near);
+    }
+}

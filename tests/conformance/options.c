@@ -29,7 +29,7 @@ static const struct option_value harmless[] = {
     OPTION(IPPROTO_TCP, TCP_USER_TIMEOUT, 60000),
     OPTION(IPPROTO_TCP, TCP_DEFER_ACCEPT, 0),
     OPTION(IPPROTO_TCP, TCP_CORK, 0),
-    OPTION(IPPROTO_IP, IP_TOS, IPTOS_LOWDELAY),
+    OPTION(IPPROTO_IP, IP_TTL, 50),
     {NULL, 0, 0, 0},
 };
 
@@ -49,6 +49,22 @@ CASE(harmless_options_keep_the_link, 0)
     set_option(p.near->fd, SOL_SOCKET, SO_RCVBUF, 60000);
     EQUAL(get_option(p.near->fd, SOL_SOCKET, SO_SNDBUF), 100000);
     EQUAL(get_option(p.near->fd, SOL_SOCKET, SO_RCVBUF), 120000);
+    exchange(p);
+}
+
+/* An RDMA queue pair has one traffic class, so there the connection moves to another. */
+CASE(a_new_class_moves_only_an_rdma_link, 0)
+{
+    const struct pair p = warm_pair();
+
+    set_option(p.near->fd, IPPROTO_IP, IP_TOS, IPTOS_LOWDELAY);
+    EQUAL(get_option(p.near->fd, IPPROTO_IP, IP_TOS), IPTOS_LOWDELAY);
+    if (options.carrier == CARRIER_RDMA) {
+        expect_shifts(p.near, 2);
+        expect_shifts(p.far, 2);
+        warm_up(p);
+    }
+    set_option(p.near->fd, IPPROTO_IP, IP_TOS, IPTOS_LOWDELAY);
     exchange(p);
 }
 

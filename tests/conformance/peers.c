@@ -3,9 +3,6 @@
 
 #define LAST_WRITE (3 * MIB + 1)
 
-/* Far longer than the time limit, so a call that waits for the peer fails the case. */
-#define NO_DEADLINE "SHUNT_HANDBACK_TIMEOUT_MS=600000"
-
 STEP(write_and_exit)
 {
     put(end, LAST_WRITE);
@@ -47,6 +44,7 @@ static void expect_last_write(step_function *step)
 {
     const struct cast c = warm_cast();
 
+    allow_replay(end_of(c.near));
     begin(c.far, get, LAST_WRITE);
     leave_by(c.near, step);
     finish(c.far);
@@ -79,6 +77,7 @@ CASE_WITH(exit_does_not_wait_for_the_reader, PROCESSES, NO_DEADLINE)
 
     tell(c.near, fill, 0);
     tell(c.near, settle, 0);
+    allow_replay(end_of(c.near));
     leave(c.near);
     tell(c.far, get_eof, 0);
 }
@@ -132,11 +131,71 @@ CASE(killed_writer, PROCESSES)
     tell(c.far, read_to_the_bitter_end, options.carrier == CARRIER_RDMA);
 }
 
+CASE(killed_idle_writer_leaves_a_clean_end, PROCESSES)
+{
+    const struct cast c = settled_cast();
+
+    tell(c.near, put, 40000);
+    tell(c.far, await_unread, 0);
+    tell(c.near, become_idle, 0);
+    kill_actor(c.near, SIGKILL);
+    tell(c.far, get_eof, 0);
+}
+
+/* The kernel closes a dying process's socket last. A copy that Shunt cannot see draws that out. */
+CASE(killed_idle_writer_whose_link_goes_first, PROCESSES | RDMA_ONLY)
+{
+    const __auto_type unseen = (__typeof__(&syscall))libc_function("syscall");
+    const struct cast c = settled_cast();
+
+    tell(c.near, put, 40000);
+    tell(c.far, await_unread, 0);
+    tell(c.near, become_idle, 0);
+
+    const int process = MUST(open_process(c.near->pid));
+    const long copy = MUST(unseen(SYS_pidfd_getfd, process, end_of(c.near)->fd, 0));
+
+    kill_actor(c.near, SIGKILL);
+    tell(c.far, expect_hand_back, REASON_LINK_FAILED);
+    MUST(unseen(SYS_close, copy));
+    tell(c.far, get_eof, 0);
+}
+
+#define LINES 1000
+
+STEP(log_and_raise)
+{
+    CHECK(signal((int)argument, SIG_DFL) != SIG_ERR);
+    for (int i = 0; i < LINES; i++)
+        put(end, FEW);
+    MUST(raise((int)argument));
+}
+
+static void end_by_signal(int number, bool reader_is_away)
+{
+    const struct cast c = settled_cast();
+    int status;
+
+    begin(c.far, get, reader_is_away ? 0 : LINES * FEW);
+    begin(c.near, log_and_raise, number);
+    MUST(waitpid(c.near->pid, &status, 0));
+    c.near->gone = true;
+    CHECK(WIFSIGNALED(status) && WTERMSIG(status) == number);
+    finish(c.far);
+    tell(c.far, get_eof, 0);
+}
+
+CASE(signal_after_the_last_write_loses_nothing, PROCESSES)
+{
+    end_by_signal(SIGTERM, false);
+    end_by_signal(SIGINT, true);
+}
+
 CASE(killed_writer_wakes_the_reader, PROCESSES)
 {
     const struct cast c = settled_cast();
 
-    begin(c.far, read_to_the_bitter_end, options.carrier == CARRIER_RDMA);
+    begin(c.far, read_to_the_bitter_end, false);
     await_asleep(c.far);
     kill_actor(c.near, SIGTERM);
     finish(c.far);
@@ -219,7 +278,7 @@ CASE(stopped_reader_gets_a_large_write_later, PROCESSES)
     finish(c.near);
 }
 
-CASE_WITH(exec_with_the_peer_stopped, PROCESSES, "SHUNT_HANDBACK_TIMEOUT_MS=300")
+CASE_WITH(exec_with_the_peer_stopped, PROCESSES, "SHUNT_HANDBACK_TIMEOUT_MS=100")
 {
     const struct cast c = settled_cast();
 
@@ -227,8 +286,9 @@ CASE_WITH(exec_with_the_peer_stopped, PROCESSES, "SHUNT_HANDBACK_TIMEOUT_MS=300"
     tell(c.near, await_unread, 0);
     stop_actor(c.far);
     tell(c.near, exec_self, 0);
+    nap_ms(300); /* past the timeout, which must reset nothing */
     continue_actor(c.far);
-    begin(c.near, read_to_the_bitter_end, on_link());
+    begin(c.near, read_to_the_bitter_end, false);
     tell(c.far, close_copy, 0);
     finish(c.near);
 }
@@ -242,9 +302,10 @@ CASE(child_outlives_a_killed_owner, PROCESSES)
 
     struct actor *child = forked(c.near);
 
+    tell(c.near, become_idle, 0);
     kill_actor(c.near, SIGKILL);
     tell(c.far, close_copy, 0);
-    tell(child, read_to_the_bitter_end, on_link());
+    tell(child, read_to_the_bitter_end, false);
 }
 
 STEP(block_two_threads)

@@ -93,23 +93,74 @@ CASE(after_the_writer_has_exited, PROCESSES)
 
     tell(c.far, get_unread, 0);
     tell(c.far, settle, 0);
+    allow_replay(end_of(c.far));
     leave(c.far);
     tell(c.near, await_event, POLLRDHUP);
     tell(c.near, settle, 0);
     tell(hand_over(c.near, false), get_eof, 0);
 }
 
-/* Its sender may still be using it, which the receiver cannot know. */
-CASE_WITH(received_socket_never_shifts, PROCESSES, "SHUNT_MEET_TIMEOUT_MS=500")
+CASE(new_connection_shifts_in_its_receiver, PROCESSES)
 {
     open_channel();
 
     const struct cast c = cold_cast();
-    struct actor *receiver = hand_over(c.near, true);
+    const struct cast served = {hand_over(c.near, true), c.far};
 
-    for (int round = 0; round < 30; round++)
-        converse(receiver, c.far);
-    tell(c.far, expect_tcp, REASON_NO_PEER);
+    warm_up_cast(served);
+    converse(served.near, c.far);
+    tell(served.near, settle, 0);
+}
+
+CASE(shifts_again_in_each_receiver, PROCESSES)
+{
+    open_channel();
+
+    struct cast c = warm_cast();
+
+    for (int round = 0; round < 2; round++) {
+        load_cast(c);
+        c.near = hand_over(c.near, true);
+        shift_in_new_holder(c);
+    }
+    converse(c.near, c.far);
+}
+
+/* The socket is on its way for all that time, and its receiver has no Shunt. */
+CASE_WITH(sender_shifts_again_before_a_late_receiver, PROCESSES, DEFAULT_STALL)
+{
+    open_channel();
+
+    const struct cast c = loaded_cast();
+    struct actor *receiver = new_actor(end_of(c.near));
+
+    tell(receiver, drop_preload, 0);
+    tell(receiver, exec_self, 0);
+    tell(c.near, pass_on, false);
+    shift_again(c);
+    load_cast(c);
+
+    const int senders_fd = end_of(c.near)->fd;
+
+    tell(receiver, take_over, channel[1]);
+    converse(receiver, c.far);
+    end_of(c.near)->fd = senders_fd;
+    converse(c.near, c.far);
+}
+
+CASE_WITH(passing_does_not_wait_for_a_stopped_peer, PROCESSES, NO_DEADLINE)
+{
+    open_channel();
+
+    const struct cast c = loaded_cast();
+
+    stop_actor(c.far);
+
+    struct actor *receiver = hand_over(c.near, false);
+
+    continue_actor(c.far);
+    converse(receiver, c.far);
+    tell(c.far, expect_hand_back, REASON_ESCAPE);
 }
 
 CASE(connections_from_a_received_listener_shift, 0)

@@ -16,6 +16,7 @@ STEP(exit_with_bytes_in_stdio)
     next_bytes(end, bytes, FEW);
     EQUAL(fwrite(bytes, 1, FEW, stream), FEW);
     settle(end);
+    allow_replay(end);
     exit(0);
 }
 
@@ -129,6 +130,42 @@ CASE(fork_handlers_may_write_and_wait_for_threads, PROCESSES | LIMITS)
     get(p.far, 2);
 }
 
+static struct actor *replier;
+
+STEP(reply_by_tcp)
+{
+    run_a_command(end, 0);
+    put(end, 100);
+}
+
+/* Only the service thread sees that the reply has come by TCP. */
+static void await_a_reader(void)
+{
+    struct call *reader = blocked_call(read_all, in_hook, 100);
+
+    begin(replier, reply_by_tcp, 0);
+    EQUAL(join_call(reader), 100);
+}
+
+STEP(fork_behind_a_reader)
+{
+    in_hook = end;
+    replier = actor_at((size_t)other_end(end)->actor);
+    before_fork = await_a_reader;
+    fork_and_reap(NULL);
+    before_fork = NULL;
+}
+
+CASE(fork_handler_may_wait_for_a_reader_whose_peer_goes_back, PROCESSES | LIMITS)
+{
+    const struct cast c = warm_cast();
+
+    tell(c.near, fork_behind_a_reader, 0);
+    finish(c.far);
+    tell(c.far, expect_hand_back, REASON_ESCAPE);
+    shift_again(c);
+}
+
 static void close_the_socket(void)
 {
     MUST(close(in_hook->fd));
@@ -172,15 +209,28 @@ STEP(note_if_shifted)
     end->shifted = record_of(end).sending_on == options.carrier;
 }
 
-/* The writer has gone. Much waits in the kernels' buffers, and behind it some in the link. */
-static void read_on_after(step_function *step)
+/*
+ * Small calls make the reader busy too, and take next to nothing of what waits. Later ones take
+ * more, since a shift may wait for the reader to catch up.
+ */
+static bool nibble(struct cast c, unsigned round)
+{
+    tell(c.far, put, 1);
+    tell(c.near, get, min_size(round < 200 ? 1 : 8 * KIB, unread(end_of(c.near))));
+    tell(c.near, put, 64);
+    tell(c.far, get_unread, 0);
+    tell(c.far, note_if_shifted, 0);
+    return end_of(c.far)->shifted;
+}
+
+/* The writer has gone. Much waits in the kernels' buffers, and behind it some in the channel. */
+static void read_on_after(step_function *step, size_t backlog)
 {
     const struct cast c = cold_cast();
+    unsigned round = 0;
 
-    tell(c.far, put, 150 * KIB);
-    /* Small calls make the reader busy too, and take next to nothing of what waits. */
-    AWAIT((tell(c.near, get, 1), tell(c.near, put, 64), tell(c.far, get_unread, 0),
-           tell(c.far, note_if_shifted, 0), end_of(c.far)->shifted));
+    tell(c.far, put, backlog);
+    AWAIT(nibble(c, round++));
     tell(c.far, put, 20000);
     end_of(c.near)->settled = end_of(c.far)->settled = true;
     leave(c.far);
@@ -193,19 +243,30 @@ STEP(fork_an_idle_child)
     fork_and_reap(NULL);
 }
 
-STEP(run_a_command)
-{
-    EQUAL(system("true"), 0);
-}
-
 CASE(fork_with_bytes_unread_on_both_carriers, PROCESSES)
 {
-    read_on_after(fork_an_idle_child);
+    read_on_after(fork_an_idle_child, 150 * KIB);
 }
 
 CASE(system_with_bytes_unread_on_both_carriers, PROCESSES)
 {
-    read_on_after(run_a_command);
+    read_on_after(run_a_command, 150 * KIB);
+}
+
+STEP(pass_to_a_filter)
+{
+    MUST(dup2(end->fd, STDIN_FILENO));
+    MUST(close(end->fd));
+    end->fd = STDIN_FILENO;
+    drop_preload(end, 0);
+    exec_self(end, 0);
+}
+
+/* More than a Unix socket of an ordinary user holds, with the usual net.core.wmem_max. */
+CASE(exec_with_a_long_backlog_after_the_writer_has_exited, PROCESSES | LIMITS)
+{
+    drop_capabilities(NULL, 0);
+    read_on_after(pass_to_a_filter, 800 * KIB);
 }
 
 static long resident_kib(void)

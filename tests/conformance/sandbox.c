@@ -7,8 +7,6 @@
 #include <sched.h>
 #include <sys/prctl.h>
 
-#define NOBODY 65534
-
 static void confine_by(step_function *step)
 {
     const struct cast c = loaded_cast();
@@ -21,8 +19,8 @@ static void confine_by(step_function *step)
 /* Without the privilege to become another user, the call still has to be taken for a change. */
 STEP(change_user)
 {
-    if (setgid(NOBODY) == 0)
-        MUST(setuid(NOBODY));
+    if (setgid(ANOTHER_USER) == 0)
+        MUST(setuid(ANOTHER_USER));
     else
         MUST(setresuid(getuid(), getuid(), getuid()));
 }
@@ -54,6 +52,18 @@ CASE(setuid_under_a_blocked_reader, PROCESSES | LIMITS)
     tell(c.far, put, 1);
     tell(c.near, join_the_reader, 0);
     tell(c.far, expect_hand_back, REASON_SANDBOX);
+}
+
+/* Another user may have no access to the RDMA device. */
+CASE(shared_memory_returns_after_setuid, PROCESSES | LIMITS)
+{
+    const struct cast c = loaded_cast();
+
+    tell(c.near, change_user, 0);
+    tell(c.far, expect_hand_back, REASON_SANDBOX);
+    if (options.carrier != CARRIER_RDMA)
+        shift_again(c);
+    converse(c.near, c.far);
 }
 
 CASE(new_links_after_setuid, PROCESSES | LIMITS)

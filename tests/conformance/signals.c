@@ -1,6 +1,8 @@
 /* Signals that arrive during a call, whether it sleeps or spins. */
 #include "tests/conformance/conformance.h"
 
+#include <sched.h>
+
 /* A spin that is far longer than await_blocked() waits for, so the signal lands inside it. */
 #define LONG_SPIN "SHUNT_SPIN_US=1000000"
 
@@ -53,6 +55,35 @@ static void interrupt_waiters(size_t stride)
 
         interrupt(call);
         FAILS(join_call(call), EINTR);
+    }
+}
+
+/* With this policy, being woken does not take the core from whoever woke it. */
+static ssize_t wait_meekly_on_set(struct end *end, size_t set)
+{
+    (void)end;
+    MUST(sched_setscheduler(0, SCHED_BATCH, &(struct sched_param){0}));
+    return epoll_wait((int)set, &(struct epoll_event){0}, 1, -1);
+}
+
+/* A set's first shifted socket wakes its sleeper in vain, and here a signal comes with that. */
+CASE(a_wait_is_interrupted_as_its_set_gains_a_socket, SIGNALS)
+{
+    const struct pair p = warm_pair();
+    cpu_set_t one;
+
+    CPU_ZERO(&one);
+    CPU_SET(MUST(sched_getcpu()), &one);
+    MUST(sched_setaffinity(0, sizeof one, &one));
+    handle(SIGUSR1, count_signal, SA_RESTART);
+    for (int round = 0; round < 5; round++) {
+        const int set = MUST(epoll_create1(0));
+        struct call *call = blocked_call(wait_meekly_on_set, p.near, set);
+
+        MUST(control(set, EPOLL_CTL_ADD, p.near->fd, EPOLLIN));
+        interrupt(call);
+        FAILS(join_call(call), EINTR);
+        MUST(close(set));
     }
 }
 
@@ -288,4 +319,58 @@ CASE(mask_holds_a_signal_back, SIGNALS)
 CASE_WITH(mask_holds_a_signal_back_in_a_spin, SIGNALS, LONG_SPIN)
 {
     hold_signals_back();
+}
+
+static ssize_t wait_masked_in_set(struct end *end, size_t set)
+{
+    sigset_t all;
+
+    (void)end;
+    sigfillset(&all);
+    return epoll_pwait((int)set, &(struct epoll_event){0}, 1, -1, &all);
+}
+
+CASE_WITH(mask_holds_a_signal_back_past_a_spin, SIGNALS | NATIVE, "SHUNT_SPIN_US=150000")
+{
+    const struct pair p = warm_pair();
+
+    handle(SIGUSR1, count_signal, 0);
+
+    struct call *call = start_call(wait_masked_in_set, p.near, set_with(p.near->fd, EPOLLIN));
+
+    await_spun(call, 10);
+    EQUAL(pthread_kill(call->thread, SIGUSR1), 0);
+    await_blocked(call);
+    EQUAL(handled, 0);
+    put(p.far, 1);
+    EQUAL(join_call(call), 1);
+    EQUAL(handled, 1);
+    get(p.near, 1);
+}
+
+static ssize_t wait_once_in_set(struct end *end, size_t set)
+{
+    struct epoll_event event;
+
+    (void)end;
+    return epoll_wait((int)set, &event, 1, -1);
+}
+
+/* The waiter may see the byte before it is taken. If not, the signal must end its wait. */
+CASE(a_signal_beside_a_vain_wake_up, THREADS | SIGNALS | SHM_ONLY)
+{
+    const struct pair p = warm_pair();
+    const int set = set_with(p.near->fd, EPOLLIN);
+
+    handle(SIGUSR1, count_signal, 0);
+    for (int round = 0; round < 20; round++) {
+        struct call *call = blocked_call(wait_once_in_set, p.near, set);
+
+        /* So that it does not run as soon as it is woken. */
+        EQUAL(pthread_setschedparam(call->thread, SCHED_BATCH, &(struct sched_param){0}), 0);
+        put(p.far, 1);
+        get(p.near, 1);
+        pthread_kill(call->thread, SIGUSR1);
+        CHECK(join_call(call) == 1 || errno == EINTR);
+    }
 }

@@ -245,8 +245,8 @@ CASE(calls_that_need_not_wait_are_cancellation_points, THREADS | SIGNALS)
     const struct pair p = warm_pair();
 
     deliver(p.far, 1);
-    cancel_call(start_call(write_when_cancelled, p.near, 0));
-    cancel_call(start_call(read_when_cancelled, p.near, 0));
+    join_cancelled_call(start_call(write_when_cancelled, p.near, 0));
+    join_cancelled_call(start_call(read_when_cancelled, p.near, 0));
     exchange(p);
 }
 
@@ -256,4 +256,15 @@ CASE(a_read_cancelled_on_tcp_bars_no_shift, THREADS)
 
     cancel_call(blocked_call(read_once, p.near, 1));
     warm_up(p);
+}
+
+CASE(shutdown_wakes_a_read_from_before_the_shift, THREADS)
+{
+    const struct pair p = cold_pair();
+    struct call *reader = blocked_call(read_once, p.near, 1);
+
+    AWAIT((put(p.near, 64), get(p.far, 64), record_of(p.near).sending_on == options.carrier));
+    p.near->settled = p.far->settled = true;
+    shut(p.near, SHUT_RD);
+    EQUAL(join_call(reader), 0);
 }

@@ -1,110 +1,45 @@
 /*
- * The input is a greeting, then a script of steps for the peer, the card, the clock and the stream.
- * Most of the peer's messages get a correct BSDH, so that the input reaches what lies behind it.
+ * The input is a greeting, then a script of steps for the peer, the card, the clock and two
+ * streams. Most of the peer's messages get a correct BSDH, so that the input reaches what lies
+ * behind it.
  */
 #include "config/config.h"
-#include "tests/link/puppet.h"
-#include "tests/link/puppet_card.h"
-
-#include <stdlib.h>
-
-#define BUFFER_SIZE ((size_t)256 << 10)
+#include "tests/fuzz/sdp_steps.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
-static struct cursor script;
-static struct loan lent;
-static struct loan fetched;
-static char source[BUFFER_SIZE];
-static char sink[BUFFER_SIZE];
-static bool reclaimed;
+struct cursor script;
+bool is_calm;
+struct stream *stream;
+char source[PUPPET_ADVERT_MAX];
+char sink[PUPPET_ADVERT_MAX];
 
-static uint8_t next_byte(void)
-{
-    uint8_t byte = 0;
-
-    if (script.left > 0)
-        cursor_read(&script, &byte, 1);
-    return byte;
-}
-
-/* Spread over every order of magnitude up to BUFFER_SIZE. */
-static size_t next_size(void)
-{
-    const size_t mantissa = next_byte() + 1U;
-
-    return mantissa << next_byte() % 11;
-}
-
-static void next_bytes(void *to, size_t length)
-{
-    memset(to, 0, length);
-    if (length > 0 && script.left > 0)
-        cursor_read(&script, to, min_size(length, script.left));
-}
-
-static void peer_sends_anything(void)
-{
-    uint8_t body[64];
-    uint8_t message[sizeof(struct bsdh) + sizeof body];
-    const size_t length = next_byte() % sizeof body;
-    const uint8_t mid = next_byte();
-
-    next_bytes(body, length);
-
-    const size_t whole = puppet_compose(message, mid, body, length);
-    const size_t damaged = next_byte() % whole;
-
-    message[damaged] ^= next_byte();
-    puppet_deliver(message, next_byte() % 8 == 0 ? damaged : whole);
-}
-
-static void peer_sends_data(void)
-{
-    static uint8_t body[PUPPET_MESSAGE_MAX];
-    const struct link *const link = puppet.link;
-    const uint64_t unreleased = puppet.session->outbox.transmitted - link->released;
-    const __be32 consumed = htobe32((uint32_t)(link->released + min_size(next_size(), unreleased)));
-    const size_t length = link->advertised > 0 ? 0 : next_size() - 1;
-
-    memcpy(body, &consumed, sizeof consumed);
-    puppet_say(MID_DATA, body, sizeof consumed + length % (puppet.session->payload_size + 2));
-}
-
-static void peer_sends_about_loans(void)
-{
-    const __be32 body[5] = {htobe32((uint32_t)next_size())};
-    const uint8_t choice = next_byte();
-
-    /* Mostly in turn. */
-    if (choice >= 250 ? choice % 2 : !puppet.link->lent) {
-        if (choice % 4 == 0 || (puppet.link->advertised > 0 && choice < 240))
-            puppet_say(MID_SRC_AVAIL_CANCEL, NULL, 0);
-        else
-            puppet_say(MID_SRC_AVAIL, body, 4 * sizeof *body + 1);
-    } else if (choice % 4 == 0) {
-        puppet_say(MID_SEND_SM, NULL, 0);
-    } else {
-        const __be32 length =
-            choice % 4 == 1 ? htobe32((uint32_t)(lent.length - lent.done)) : body[0];
-
-        puppet_say(MID_RDMA_RD_COMPL, &length, sizeof length);
-    }
-}
-
-static void peer_sends_note(void)
-{
-    const uint32_t type = next_byte() % 32;
-    const struct wire_note note = {.type = htobe32(type)};
-
-    puppet_say(note_is_disconn(type) ? MID_DISCONN : MID_NOTES, &note, sizeof note);
-}
+static struct stream streams[2];
 
 static void card_completes(void)
 {
     const uint8_t count = next_byte();
 
-    puppet_complete(count % 64, count == 255 ? IBV_WC_RETRY_EXC_ERR : IBV_WC_SUCCESS);
+    puppet_complete(count % 64);
+    if (count == 255 && !is_calm)
+        puppet_break(IBV_WC_RETRY_EXC_ERR);
+}
+
+/* As in a call that waits for its card. */
+static void card_ends_transfers(void)
+{
+    for (int round = 0; round < 3; round++) {
+        puppet_complete(PAIR_SEND_SLOTS);
+        puppet.channel->ops->progress(puppet.channel, CHANNEL_IN | CHANNEL_OUT);
+    }
+}
+
+static void stream_reads_on(void)
+{
+    for (int round = 0; round < 3 && !sdp_offers_sink(own()); round++) {
+        card_ends_transfers();
+        stream_receives();
+    }
 }
 
 static void time_passes(void)
@@ -112,148 +47,146 @@ static void time_passes(void)
     puppet_wait(next_size() * MICROSECOND);
 }
 
-static void stream_sends(void)
+static void other_stream_goes_on(void)
 {
-    struct link *const link = puppet.link;
-    struct cursor from = cursor_of(source, next_size());
-    const size_t length = from.left;
-    const bool was_writable = link->writable;
-
-    if (lent.open || reclaimed)
-        return;
-    lent = (struct loan){.base = source, .length = length};
-    if (length >= link->lend_threshold && link->ops->lend(link, &lent))
-        return;
-
-    const size_t accepted = link->ops->send(link, &from);
-
-    puppet_require(accepted == length - from.left, "send() counts what it took");
-    puppet_require(accepted == length || !link->writable, "a short send() leaves it unwritable");
-    puppet_require(accepted > 0 || !was_writable || link->failure || length >= link->lend_threshold,
-                   "a writable link accepts a byte");
+    stream = &streams[stream == streams];
+    puppet.channel = puppet.channels[stream - streams];
 }
 
-static void stream_receives(void)
+static void check_channel(void)
 {
-    struct link *const link = puppet.link;
-    struct cursor to = cursor_of(sink, next_size());
-    const size_t due = min_size(to.left, link->arrived - link->consumed);
-    const enum link_take take = next_byte() % 3;
+    const struct channel *const channel = puppet.channel;
 
-    if (fetched.open)
-        return;
-    puppet_require(link->ops->receive(link, &to, take) == due, "receive() takes what is there");
-    fetched = (struct loan){.base = to.at, .length = to.left};
-    if (link->advertised > 0 && take == LINK_PEEK)
-        link->ops->decline(link);
-    else if (link->advertised > 0 && to.left > 0)
-        link->ops->fetch(link, &fetched);
+    stream->widest = clock_later(stream->widest, channel->receive_window);
+    puppet_require(channel->arrived - channel->consumed <= stream->widest, "the window holds");
+    puppet_require(channel->released <= channel->sent, "only what was sent is released");
+    puppet_require(stream->advert.done <= stream->advert.length &&
+                       stream->fetched.done <= stream->fetched.length,
+                   "transfers have ends");
+    puppet_require(stream->advert.open == (channel->advert != NULL),
+                   "the channel knows its advert");
+    puppet_require(!channel->failure || !stream->fetched.open, "a failure closes the fetch");
 }
 
-static void stream_takes_a_short_cut(void)
+static void check_peer(void)
 {
-    struct link *const link = puppet.link;
-    const size_t length = next_size();
-    const uint64_t before = link->sent + link->consumed;
-    const size_t moved = next_byte() % 2 && !reclaimed
-                             ? link->ops->send_buffer(link, source, length)
-                             : link->ops->receive_buffer(link, sink, length);
+    const struct sdp_peer *const peer = puppet.peer;
+    size_t advertised = 0;
+    size_t lent = 0;
 
-    puppet_require(moved <= length, "a short cut stays within its buffer");
-    puppet_require(link->sent + link->consumed == before + moved, "and counts what it moved");
+    for (size_t i = 0; i < COUNT_OF(streams); i++) {
+        const struct sdp_channel *const channel = sdp_channel_of(puppet.channels[i]);
+
+        advertised +=
+            streams[i].advert.open && !channel->source.is_write ? streams[i].advert.length : 0;
+        lent += channel->lent;
+    }
+    puppet_require(peer->lent == lent, "the peer knows what is lent");
+    puppet_require(simcard_exposed(source, sizeof source) <= advertised, "keys die with adverts");
+    puppet_require(streams[0].fetched.open || streams[1].fetched.open ||
+                       simcard_exposed(sink, sizeof sink) == 0,
+                   "and with fetches");
+    puppet_require(!peer->pair.batch, "every call posts what it has added");
+    puppet_require(!peer->draft.start ||
+                       peer->draft.loan == &peer->outbox.loans[pair_next_slot(&peer->pair)],
+                   "no request takes a draft's slot");
 }
 
-static void stream_reclaims(void)
+/* Few scripts would send enough for buffers to grow, without which nothing is lent. */
+static void pick_zero_copy(uint8_t choices)
 {
-    struct link *const link = puppet.link;
-    const size_t kept = link_extent(link) - link->released;
-    const size_t length = next_size() % (kept + 1);
-    char *const copy = malloc(length + 1);
+    const struct span watched[] = {
+        {0, UINTPTR_MAX}, {0}, {0, UINTPTR_MAX}, {(uintptr_t)source + BUFFER_SIZE, UINTPTR_MAX}};
 
-    puppet_require(kept <= link->reclaim_limit, "reclaim() stays within its limit");
-    link->ops->reclaim(link, link_extent(link) - length, copy + length);
-    puppet_require(!lent.open, "reclaim() closes the loan");
-    reclaimed = true;
-    free(copy);
+    puppet.watched = watched[choices % COUNT_OF(watched)];
+    for (size_t i = 0; i < COUNT_OF(streams); i++)
+        sdp_channel_of(puppet.channels[i])->weighs_cost = choices >> 2 & 1 & i;
+    if (choices >> 3 & 3 || is_calm) {
+        puppet.peer->sizes.wanted = 4 * BUFFER_LEAST + BUFFER_EXTRA;
+        service_wake(&puppet.peer->task);
+    }
+    if (choices >> 5 != 1)
+        other_stream_goes_on();
 }
 
-static void stream_does_something_else(void)
-{
-    struct link *const link = puppet.link;
-    const uint8_t choice = next_byte();
-    struct note note = {.type = choice % 16};
-
-    if (choice < 32)
-        link->ops->post(link, &note);
-    else if (choice < 96)
-        link->ops->take_note(link, &note);
-    else if (choice < 128)
-        link->ops->flush(link);
-    else if (choice < 160)
-        link->ops->arm(link, choice % 16);
-    else if (choice < 168 && lent.open)
-        link->ops->recall(link);
-    else if (choice < 208 && !lent.open && !fetched.open)
-        stream_takes_a_short_cut();
-    else if (choice == 255 && !reclaimed)
-        stream_reclaims();
-    else
-        link->ops->progress(link, choice % 16);
-}
-
-static void check_link(void)
-{
-    const struct link *const link = puppet.link;
-
-    puppet_require(link->arrived - link->consumed <= link->receive_window, "the window holds");
-    puppet_require(link->released <= link->sent, "only what was sent is released");
-    puppet_require(lent.done <= lent.length && fetched.done <= fetched.length, "loans have ends");
-    puppet_require(lent.open == (link->lent != NULL), "the link knows its loan");
-    puppet_require(!link->failure || !fetched.open, "a failure closes the fetch");
-    puppet_require(puppet_card_regions() == 2U + lent.open + fetched.open, "keys die with loans");
-}
-
-static bool open_session(void)
+static bool open_channels(void)
 {
     const uint8_t choices = next_byte();
-    struct cm_event greeting = puppet_greeting();
+    uint8_t damage[sizeof(struct greeting)] = {0};
 
+    is_calm = next_byte() % 2 == 0;
     settings.window = choices & 1 ? 16 << 10 : 256 << 10;
-    settings.zcopy_threshold = 32 << 10;
-    for (int damage = choices >> 6 == 3 ? 1 + choices % 3 : 0; damage > 0; damage--) {
-        const size_t at = next_byte() % sizeof(struct greeting);
+    settings.zcopy_threshold = next_byte() % 4 == 1 ? 32 << 10 : 256;
+    for (int count = choices >> 6 == 3 ? 1 + choices % 3 : 0; count > 0; count--) {
+        const size_t at = next_byte() % sizeof damage;
 
-        greeting.data[at] = next_byte();
+        damage[at] = next_byte();
     }
-    if (puppet_open(&greeting, choices & 2, choices & 4) != REASON_NONE)
+    if (puppet_open(choices & 2, choices & 4, (const struct greeting *)damage) != REASON_NONE)
         return false;
-    if (choices >> 3 != 0)
-        puppet_say_hello();
+    if (choices >> 3 == 1) {
+        peer_sends_anything();
+        puppet_wait(0);
+        return false;
+    }
+    puppet_say_hello();
+    memset(streams, 0, sizeof streams);
+    stream = &streams[1];
+    if (!puppet_join(WINDOW_MIN << (is_calm ? choices % 2 : choices % 7)) ||
+        !puppet_join(WINDOW_MAX))
+        return false;
+    if (memcmp(source, puppet_bytes(0), sizeof(uint64_t)) != 0)
+        memcpy(source, puppet_bytes(0), sizeof source);
+    pick_zero_copy(next_byte());
     return true;
+}
+
+static void take_step(uint8_t step)
+{
+    static void (*const of_stream[])(void) = {
+        stream_sends,      stream_sends,        stream_sends,
+        stream_receives,   stream_receives,     stream_does_something_else,
+        stream_catches_up, stream_sleeps,       stream_sleeps,
+        stream_reads_on,   card_ends_transfers,
+    };
+    static void (*const others[])(void) = {
+        peer_sends_data,
+        peer_sends_data,
+        peer_writes_without_copy,
+        peer_writes_without_copy,
+        peer_reads_without_copy,
+        peer_reads_without_copy,
+        peer_sends_control,
+        peer_sends_about_sizes,
+        peer_does_something_else,
+        card_completes,
+        card_completes,
+        card_completes,
+        time_passes,
+        other_stream_goes_on,
+    };
+    const size_t index = step % (COUNT_OF(others) + COUNT_OF(of_stream));
+
+    if (step >= 254 && !is_calm) {
+        peer_sends_anything();
+    } else if (index < COUNT_OF(others)) {
+        others[index]();
+    } else {
+        stream_wakes();
+        of_stream[index - COUNT_OF(others)]();
+    }
+    check_channel();
+    check_peer();
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    static void (*const steps[])(void) = {
-        peer_sends_data, peer_sends_data, peer_sends_about_loans,
-        peer_sends_note, card_completes,  card_completes,
-        time_passes,     stream_sends,    stream_sends,
-        stream_receives, stream_receives, stream_does_something_else,
-    };
-
     script = cursor_of(data, size);
-    lent = fetched = (struct loan){0};
-    reclaimed = false;
-    if (!open_session())
-        return 0;
-    while (script.left > 0) {
-        const uint8_t step = next_byte();
-
-        if (step >= 253)
-            peer_sends_anything();
-        else
-            steps[step % COUNT_OF(steps)]();
-        check_link();
+    if (open_channels()) {
+        while (script.left > 0)
+            take_step(next_byte());
+        stream_wakes();
+        stream_finishes();
     }
     puppet_close();
     return 0;

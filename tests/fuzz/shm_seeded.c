@@ -26,7 +26,7 @@ int main(int argc, char **argv)
 
     const unsigned first = (unsigned)strtoul(argv[1], NULL, 0);
     const unsigned count = (unsigned)strtoul(argv[2], NULL, 0);
-    uint8_t data[512];
+    uint8_t data[1024];
 
     signal(SIGABRT, name_seed);
     signal(SIGSEGV, name_seed);

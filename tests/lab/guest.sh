@@ -46,6 +46,11 @@ mend_rdma() {
     tc filter delete dev eth0 ingress
 }
 
+# Delays each packet that leaves by 2 to 8 ms, which reorders them. As above, before there is a device.
+jitter() {
+    tc qdisc add dev eth0 root netem delay 5ms 3ms
+}
+
 # reset_iwarp PORT: resets the TCP connections under siw's queue pairs: all but those on PORT.
 reset_iwarp() {
     local killed

@@ -93,17 +93,6 @@ lab_pack_libraries() {
         2>/dev/null
 }
 
-# lab_cpu_ticks: the processor time that the guests have had, and that the whole machine has given
-# to work of ordinary priority.
-lab_cpu_ticks() {
-    local pid ticks=0 user system interrupts soft_interrupts
-    for pid in "${lab_guests[@]}"; do
-        ticks=$((ticks + $(process_field "$pid" 14) + $(process_field "$pid" 15)))
-    done
-    read -r _ user _ system _ _ interrupts soft_interrupts _ </proc/stat
-    echo "$ticks $((user + system + interrupts + soft_interrupts))"
-}
-
 # lab_boot N CPUS IMAGES NETDEV. cx16 is off because under QEMU 7.2 a busy guest kernel has crashed
 # with corrupt flags right after cmpxchg16b.
 lab_boot() {

@@ -39,8 +39,8 @@ $2 == READ_REQUEST {
         fault($1 ": MSeq is " $5 ", not " wanted)
     if ($6 > latest[peer] + 0 || $6 < acknowledged[$1] + 0)
         fault($1 ": MSeqAck is " $6 " after " acknowledged[$1] ", with the peer at " latest[peer])
-    # Hello or HelloAck comes first, and never again. 0x40 is Shunt's own.
-    if ($4 !~ (wanted ? "^0x(02|04|06|08|40|fe|ff)$" : "^0x0[01]$"))
+    # Hello or HelloAck comes first, and never again. 0x40 to 0x46 are Shunt's own.
+    if ($4 !~ (wanted ? "^0x(0[2-68-9a-c]|4[0-6]|f[d-f])$" : "^0x0[01]$"))
         fault($1 ": unexpected MID " $4)
     latest[$1] = $5
     acknowledged[$1] = $6
@@ -50,6 +50,8 @@ $2 == READ_REQUEST {
 END {
     expect(sink, "0x00", "Hello")
     expect(source, "0x01", "HelloAck")
+    expect(sink, "0x42", "Join")
+    expect(source, "0x43", "JoinAck")
     expect(source, "0xff", "Data")
     expect(sink, "0xff", "Data")
     expect(source, "0xfe", "SrcAvail")

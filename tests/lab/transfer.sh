@@ -6,6 +6,13 @@
 # change the addresses; SERVER_MEMLOCK and CLIENT_MEMLOCK the limits; SEED the data. With
 # RUNNER=as_root both ends are privileged.
 
+# So that a starved guest sends no connection back to TCP.
+export SHUNT_STALL_TIMEOUT_MS=5000
+
+# The default. So many of a writer's last bytes may go again by TCP when it exits.
+# shellcheck disable=SC2034
+WINDOW=$((256 << 10))
+
 # A new $CASE and $PORT.
 new_case() {
     local cases=("$TMP"/case.*)
@@ -83,10 +90,30 @@ expect_whole() {
     expect_equal "what the client received" "$(total client received)" "$(total server sent)"
 }
 
-# expect_both CARRIER REASON: see expect_outcome.
+# shifts_of END: the most that any connection in its report has.
+shifts_of() {
+    grep -oE '"shifts": ?[0-9]+' "$CASE/$1.report" | tr -dc '0-9\n' | sort -n | tail -n 1
+}
+
+# expect_shifts REGEX: at both ends.
+expect_shifts() {
+    expect_match "the client's count of shifts" "$(shifts_of client)" "^($1)\$"
+    expect_match "the server's count of shifts" "$(shifts_of server)" "^($1)\$"
+}
+
+# expect_both CARRIER REASON: see expect_outcome. With just null, it never went back.
 expect_both() {
     expect_outcome "$CASE/client.report" "$@"
     expect_outcome "$CASE/server.report" "$@"
+    [[ $1 != tcp ]] || expect_shifts 0
+    [[ $2 != null ]] || expect_shifts 1
+}
+
+# expect_returned: it went back, and was on RDMA again when it ended.
+expect_returned() {
+    expect_outcome "$CASE/client.report" rdma null
+    expect_outcome "$CASE/server.report" rdma null
+    expect_shifts '[2-9]|[1-9][0-9]+'
 }
 
 # expect_bytes END PATHS sent|received LEAST

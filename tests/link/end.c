@@ -1,13 +1,12 @@
 #include "tests/link/end.h"
 
-#include "sdp/sdp.h"
+#include "event/sleep.h"
+#include "sdp/ears.h"
+#include "sdp/service/sdp.h"
 
 #include <arpa/inet.h>
 #include <poll.h>
 #include <stdlib.h>
-#include <sys/epoll.h>
-#include <sys/eventfd.h>
-#include <unistd.h>
 
 #define SERVER_PORT 7000
 
@@ -67,26 +66,30 @@ static union endpoint endpoint_from(const char *variable, const char *otherwise,
     return endpoint;
 }
 
-static void share_port(struct meeting_request *request, bool share)
+static void share_port(struct handshake_request *request, bool share)
 {
-    CONTAINER_OF(request, struct end, request)->shares += share ? 1 : -1;
+    struct end *const end = CONTAINER_OF(request, struct end, request);
+
+    end->shares += share ? 1 : -1;
+    if (end->tcp >= 0)
+        setsockopt(end->tcp, SOL_SOCKET, SO_REUSEADDR, &(int){share}, sizeof(int));
 }
 
-static void finish(struct meeting_request *request, struct link *link, enum reason reason)
+static void finish(struct handshake_request *request, struct channel *channel, enum reason reason)
 {
     struct end *const end = CONTAINER_OF(request, struct end, request);
 
     lock_take(&end->lock);
-    end->link = link;
+    /* As if the user had set `zcopy_threshold`, so that no timing decides what a test sees. */
+    if (channel)
+        sdp_channel_of(channel)->weighs_cost = false;
+    end->channel = channel;
     end->reason = reason;
 
-    const bool awaited = end->stage == END_MEETING;
+    const bool awaited = end->stage == END_HANDSHAKE;
 
     if (awaited)
         end->stage = END_LINKED;
-    if (link)
-        link->task = &end->task;
-    service_wake(&end->task);
     lock_release(&end->lock);
     if (awaited)
         sem_post(&end->done);
@@ -97,32 +100,46 @@ void ends_describe(struct end *listener, struct end *caller)
     static uint16_t port = 20000;
     const union endpoint client = endpoint_from("LINK_ADDRESS1", "192.0.2.1", port++);
     const union endpoint server = endpoint_from("LINK_ADDRESS2", "192.0.2.2", SERVER_PORT);
-    const struct meeting_request common = {
-        .deadline = clock_now() + PATIENCE, .share_port = share_port, .finish = finish};
+    const struct handshake_request common = {.deadline = clock_now() + PATIENCE,
+                                             .traffic_class = PAIR_NO_CLASS,
+                                             .is_expected = true,
+                                             .share_port = share_port,
+                                             .finish = finish};
 
-    *listener = (struct end){.request = common};
-    *caller = (struct end){.request = common};
+    *listener = (struct end){.request = common, .tcp = -1};
+    *caller = (struct end){.request = common, .tcp = -1};
     listener->request.listens = true;
     listener->request.local = caller->request.peer = client;
     listener->request.peer = caller->request.local = server;
 }
 
-static void serve_link(struct end *end)
-{
-    struct link *const link = end->link;
+static void (*run_peer)(struct task *task);
 
-    if (end->stopped || end->attended || link->failure != REASON_NONE)
-        service_unwatch(link->fd);
-    if (end->stopped)
-        return;
-    if (link->ops->tend(link, clock_now()))
-        eventfd_write(end->bell, 1);
-    if (end->attended || link->failure != REASON_NONE)
-        return;
-    link->ops->drain(link);
-    link->ops->arm(link, LINK_UNATTENDED);
-    link->ops->progress(link, LINK_UNATTENDED);
-    service_watch(&end->task, link->fd, EPOLLIN);
+static void stand_still(struct task *task)
+{
+    struct sdp_peer *const peer = CONTAINER_OF(task, struct sdp_peer, task);
+
+    lock_take(&peer->lock);
+    ears_watch(peer, false);
+    lock_release(&peer->lock);
+}
+
+static bool is_stopped(const struct end *end)
+{
+    return end_peer(end)->task.run == stand_still;
+}
+
+void end_stop(struct end *end, bool stopped)
+{
+    struct task *const task = &end_peer(end)->task;
+
+    service_pause();
+    if (!is_stopped(end))
+        run_peer = task->run;
+    task->run = stopped ? stand_still : run_peer;
+    service_wake(task);
+    service_wake(&end->task);
+    service_resume();
 }
 
 static void run(struct task *task)
@@ -135,18 +152,18 @@ static void run(struct task *task)
     const bool closing = end->stage == END_CLOSE;
 
     if (closing) {
-        if (end->link) {
-            service_unwatch(end->link->fd);
-            end->link->ops->destroy(end->link);
+        if (end->channel) {
+            end_stop(end, false);
+            end->channel->peer->ops->destroy(end->channel);
         } else if (end->request.state) {
-            sdp_meeting.cancel(&end->request);
+            sdp_handshake.cancel(&end->request);
         }
         service_retire(task);
     } else if (end->stage == END_START) {
-        end->stage = END_MEETING;
-        reason = sdp_meeting.start(&end->request);
-    } else if (end->link) {
-        serve_link(end);
+        end->stage = END_HANDSHAKE;
+        reason = sdp_handshake.start(&end->request);
+    } else if (end->channel && !is_stopped(end)) {
+        end->channel->ops->progress(end->channel, CHANNEL_UNATTENDED);
     }
     lock_release(&end->lock);
     if (reason != REASON_NONE)
@@ -158,24 +175,27 @@ static void run(struct task *task)
 void end_start(struct end *end)
 {
     sem_init(&end->done, 0, 0);
-    end->bell = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
+    end->request.task = &end->task;
+    end->request.lock = &end->lock;
     if (!service_enrol(&end->task, run))
         abort();
     service_wake(&end->task);
 }
 
-enum reason end_await_meeting(struct end *end)
+enum reason end_await_handshake(struct end *end)
 {
     sem_wait(&end->done);
     return end->reason;
 }
 
-bool ends_meet(struct end *listener, struct end *caller)
+bool ends_connect(struct end *listener, struct end *caller)
 {
     end_start(listener);
     end_start(caller);
-    return end_await_meeting(caller) == REASON_NONE && end_await_meeting(listener) == REASON_NONE &&
-           AWAIT(listener, LINK_OUT, link->writable) && AWAIT(caller, LINK_OUT, link->writable);
+    return end_await_handshake(caller) == REASON_NONE &&
+           end_await_handshake(listener) == REASON_NONE &&
+           AWAIT(listener, CHANNEL_OUT, channel->writable) &&
+           AWAIT(caller, CHANNEL_OUT, channel->writable);
 }
 
 void end_close(struct end *end)
@@ -188,51 +208,76 @@ void end_close(struct end *end)
     service_resume();
     sem_wait(&end->done);
     sem_destroy(&end->done);
-    close(end->bell);
 }
 
-void end_stop(struct end *end, bool stopped)
+void ends_forget_peers(void)
 {
-    lock_take(&end->lock);
-    end->stopped = stopped;
-    service_wake(&end->task);
+    service_pause();
+    sdp_handshake.rest();
+    service_resume();
+}
+
+/* Field by field: in a sum, the end of an advert and the return of `writable` would cancel out. */
+static bool has_changed(const struct channel *channel, const struct channel *before)
+{
+    return channel->arrived != before->arrived || channel->sent != before->sent ||
+           channel->released != before->released || channel->advertised != before->advertised ||
+           channel->advert != before->advert || channel->writable != before->writable ||
+           channel->has_control != before->has_control || channel->delivered != before->delivered ||
+           channel->failure != before->failure;
+}
+
+/* False if that has found something, and there is to be no sleep. */
+static bool listen_in_vain(struct channel *channel, unsigned wants, uint32_t ear)
+{
+    const struct channel before = *channel;
+    const struct transfer *const fetch = sdp_channel_of(channel)->sink.transfer;
+
+    if (channel->holding)
+        channel->ops->flush(channel);
+    channel->ops->listen(channel, wants, ear);
+    channel->ops->progress(channel, wants);
+    return !has_changed(channel, &before) && sdp_channel_of(channel)->sink.transfer == fetch;
+}
+
+static void sleep_on_pulse(struct end *end, unsigned wants, uint64_t deadline)
+{
+    _Atomic uint32_t *const pulse = end->channel->pulse;
+    const uint32_t value = *pulse;
+
+    if (!listen_in_vain(end->channel, wants, EAR_PULSE))
+        return;
     lock_release(&end->lock);
+    futex_wait(pulse, value, deadline);
+    lock_take(&end->lock);
 }
 
-/* Field by field: in a sum, the end of a loan and the return of `writable` would cancel out. */
-static bool has_changed(const struct link *link, const struct link *before)
+static void sleep_on_lane(struct end *end, unsigned wants, uint64_t deadline)
 {
-    return link->arrived != before->arrived || link->sent != before->sent ||
-           link->released != before->released || link->advertised != before->advertised ||
-           link->lent != before->lent || link->writable != before->writable ||
-           link->has_notes != before->has_notes || link->delivered != before->delivered ||
-           link->failure != before->failure;
+    struct peer *const peer = end->channel->peer;
+    struct lane *const lane = peer->ops->open_lane(peer, end);
+    struct bell *const bell = lane->bell = sleep_take_bell();
+
+    if (listen_in_vain(end->channel, wants, lane->ear) && lane->ops->arm(lane)) {
+        struct pollfd fds[] = {{lane->ops->level(lane), POLLIN, 0},
+                               {sleep_bell_fd(bell), POLLIN, 0}};
+        const struct timespec left = clock_left(deadline);
+
+        lock_release(&end->lock);
+        ppoll(fds, COUNT_OF(fds), &left, NULL);
+        lock_take(&end->lock);
+        lane->has_rung = fds[0].revents != 0;
+    }
+    lane->ops->close(lane);
+    sleep_give_bell(bell);
 }
 
 bool end_sleep(struct end *end, unsigned wants, uint64_t deadline)
 {
-    struct link *const link = end->link;
-    struct pollfd fds[] = {{link->fd, POLLIN, 0}, {end->bell, POLLIN, 0}};
-    const struct link before = *link;
-    const struct timespec left = clock_left(deadline);
-    eventfd_t rings;
-
-    if (link->holding)
-        link->ops->flush(link);
-    link->ops->arm(link, wants);
-    link->ops->progress(link, wants);
-    if (has_changed(link, &before))
-        return true;
-    end->attended = true;
-    lock_release(&end->lock);
-
-    const int ready = ppoll(fds, COUNT_OF(fds), &left, NULL);
-
-    lock_take(&end->lock);
-    end->attended = false;
-    eventfd_read(end->bell, &rings);
-    link->ops->drain(link);
-    link->ops->progress(link, wants);
-    service_wake_at(&end->task, clock_now() + 10 * MILLISECOND);
-    return ready != 0;
+    if (end->channel->peer->prefers_pulse && !is_stopped(end))
+        sleep_on_pulse(end, wants, deadline);
+    else
+        sleep_on_lane(end, wants, deadline);
+    end->channel->ops->progress(end->channel, wants);
+    return clock_now() < deadline;
 }

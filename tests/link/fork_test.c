@@ -1,5 +1,6 @@
-/* A forked child and its parent's links. It needs the kernel's devices, not the simulated card. */
-#include "sdp/sdp.h"
+/* A forked child and its parent's channels. It needs the kernel's devices. */
+#include "event/sleep.h"
+#include "sdp/service/sdp.h"
 #include "tests/link/fixture.h"
 
 #include <sys/wait.h>
@@ -33,11 +34,12 @@ static bool child_makes_a_link(void)
 
     find_queues(&queue);
     service_after_fork();
-    sdp_meeting.after_fork();
+    sleep_after_fork();
+    sdp_handshake.after_fork();
     service_resume();
     ends_describe(&c, &d);
-    return queue && *queue == 0 && find_queues(&queue) == 0 && ends_meet(&c, &d) &&
-           send_some(&c, 9) == 9 && take_exactly(&d, 9, LINK_CONSUME);
+    return queue && *queue == 0 && find_queues(&queue) == 0 && ends_connect(&c, &d) &&
+           send_some(&c, 9) == 9 && take_exactly(&d, 9, CHANNEL_CONSUME);
 }
 
 static void a_child_makes_links_of_its_own(void)
@@ -53,7 +55,7 @@ static void a_child_makes_links_of_its_own(void)
         _exit(child_makes_a_link() ? 0 : 1);
     service_resume();
     CU_ASSERT(waitpid(child, &status, 0) == child && status == 0);
-    CU_ASSERT(send_some(&a, 100) == 100 && take_exactly(&b, 100, LINK_CONSUME));
+    CU_ASSERT(send_some(&a, 100) == 100 && take_exactly(&b, 100, CHANNEL_CONSUME));
     close_sound_link();
 }
 

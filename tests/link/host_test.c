@@ -14,7 +14,7 @@ static void a_barred_node_is_no_device(void)
 
     ends_describe(&a, &b);
     end_start(&a);
-    CU_ASSERT_EQUAL(end_await_meeting(&a), REASON_NO_DEVICE);
+    CU_ASSERT_EQUAL(end_await_handshake(&a), REASON_NO_DEVICE);
     CU_ASSERT(clock_now() - began < SOON);
     end_close(&a);
 }
@@ -22,7 +22,7 @@ static void a_barred_node_is_no_device(void)
 static void another_devices_barred_node_does_not_matter(void)
 {
     open_link();
-    CU_ASSERT(send_some(&a, 9) == 9 && take_exactly(&b, 9, LINK_CONSUME));
+    CU_ASSERT(send_some(&a, 9) == 9 && take_exactly(&b, 9, CHANNEL_CONSUME));
     close_sound_link();
 }
 

@@ -20,10 +20,10 @@ def ipv4(host, port):
     return (address + socket.inet_aton(host)).ljust(28, b"\0")
 
 
-def record(serial=1, carrier=2, reason=0, device=b"mlx5_0", sent=(1, 0, 1536, 3 << 30)):
+def record(serial=1, carrier=2, reason=0, shifts=0, device=b"mlx5_0", sent=(1, 0, 1536, 3 << 30)):
     counts = struct.pack("=9Q", *sent, 0, 0, 0, 0, serial)
     ends = ipv4("192.0.2.1", 80) + ipv4("192.0.2.2", 4000)
-    state = bytes([carrier, reason, carrier, carrier, 1]).ljust(96, b"\0")
+    state = struct.pack("=5B3xI", carrier, reason, carrier, carrier, 1, shifts).ljust(96, b"\0")
     return counts + ends + state + device.ljust(32, b"\0")
 
 
@@ -38,7 +38,7 @@ def noise():
 
 
 KINDS = {
-    "good": header(used=3) + record() + record(serial=0) + record(serial=2, reason=15),
+    "good": header(used=3) + record() + record(serial=0) + record(2, reason=15, shifts=70000),
     "noise": header(used=0xFFFFFFFF) + noise(),
     "repeats": header(used=3) + record() * 3,
     "cut": header(used=9) + record() + record(serial=2)[:200],

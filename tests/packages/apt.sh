@@ -18,17 +18,20 @@ private_sources() {
             '$2 ~ release && $3 == "main" && !seen[$0]++ { print "deb", $1, $2, "main non-free" }'
 }
 
-# private_apt apt-get|apt-cache ARGUMENT...: apt with lists and downloads of its own.
+# private_apt apt-get|apt-cache ARGUMENT...: apt with lists and downloads of its own. With
+# APT_RELEASE set, it sees that release on the same mirror, and nothing installed.
 private_apt() {
-    local dir=$TEST_CACHE/apt
+    local dir=$TEST_CACHE/apt${APT_RELEASE:+-$APT_RELEASE}
     local options=(-o "Dir::Etc::SourceList=$dir/sources.list" -o Dir::Etc::SourceParts=/dev/null
         -o "Dir::State::Lists=$dir/lists" -o "Dir::Cache=$dir" -o Dir::Cache::pkgcache=pkgcache.bin
         -o Debug::NoLocking=true -o "APT::Sandbox::User=$(id -un)" -o Acquire::Languages=none
         -o Acquire::Retries=3)
+    [[ -z ${APT_RELEASE:-} ]] || options+=(-o Dir::State::status=/dev/null)
     # Old lists name files that the mirrors have dropped.
     if [[ -z $(find "$dir/updated" -mmin -720 2>/dev/null) ]]; then
         mkdir -p "$dir/lists/partial" "$dir/archives/partial"
-        private_sources >"$dir/sources.list"
+        private_sources | awk -v "release=${APT_RELEASE:-}" \
+            '!release; release && $3 !~ /-/ { print $1, $2, release, "main" }' >"$dir/sources.list"
         apt-get "${options[@]}" -qq update >&2 || return
         touch "$dir/updated"
     fi
@@ -44,7 +47,7 @@ download() {
 
 # unpack_with_dependencies FOLDER PACKAGE...: those, and what they need that is not installed.
 unpack_with_dependencies() {
-    local folder=$1 archives=$TEST_CACHE/apt/archives deb
+    local folder=$1 archives=$TEST_CACHE/apt${APT_RELEASE:+-$APT_RELEASE}/archives deb
     rm -f "$archives"/*.deb
     private_apt apt-get -qq -y install --download-only --reinstall --no-install-recommends "${@:2}"
     for deb in "$archives"/*.deb; do

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import enum
 import itertools
 import json
 import os
@@ -33,6 +34,17 @@ def check_equal(what, found, wanted):
     check(found == wanted, f"{what}: {found!r}, not {wanted!r}")
 
 
+class Course(enum.Enum):
+    """What a case's long connections must do. The value opens its result in the table."""
+
+    STEADY = "Shifts"
+    RETURNS = "Shifts again"  # goes back at least once, and ends off TCP
+    RESTLESS = "Shifts, and goes back for pauses"  # with the product's own stall timeout
+    EITHER = "Shifts, or TCP"  # timing decides
+    ONE_COPY = "On RDMA, the reader copies under a fifth"
+    NO_COPY = "On RDMA, each end copies under a fifth"
+
+
 @dataclasses.dataclass(frozen=True)
 class Case:
     """One test, and one row of the table in docs/compatibility.md."""
@@ -41,15 +53,22 @@ class Case:
     body: object
     stays: tuple  # the reasons for which it may be on TCP; empty if it must shift
     on_rdma: bool
+    course: Course
+    is_long: bool  # so only `make test-full` runs it
+
+    def runs_on(self, carrier):
+        if self.course in (Course.ONE_COPY, Course.NO_COPY):
+            return carrier == "rdma"
+        return self.on_rdma or carrier != "rdma"
 
 
 CASES = {}
 
 
-def case(stays=(), on_rdma=False):
+def case(stays=(), on_rdma=False, course=Course.STEADY, is_long=False):
     def register(body):
         name = body.__name__.replace("_", "-")
-        CASES[name] = Case(name, body, tuple(stays), on_rdma)
+        CASES[name] = Case(name, body, tuple(stays), on_rdma, course, is_long)
         return body
 
     return register
@@ -129,6 +148,9 @@ class Trial:
             )
             variables["LD_PRELOAD"] = self.site.preload
             variables["SHUNT_CARRIERS"] = self.site.carrier
+            if self.case.course != Course.RESTLESS:
+                # So that a busy machine sends no connection back to TCP.
+                variables.setdefault("SHUNT_STALL_TIMEOUT_MS", "5000")
             variables["SHUNT_REPORT"] = str(self.shared_file(f"{role}.report"))
         return variables
 
@@ -191,10 +213,11 @@ class Trial:
         lines = (self.folder / f"{role}.report").read_text().split("\n")[:-1]
         return [json.loads(line) for line in lines]
 
-    def expect(self, role, connections, size, peers=()):
+    def expect(self, role, connections, size, peers=(), share=0.9):
         """
         Judges every connection of a role that carried `size` bytes, of which there must be at least
         `connections`. Given `peers`, only connections with programs of those roles count.
+        One that shifts must carry over `share` of its bytes off TCP.
         """
         if self.site.carrier == "tcp":
             self.findings.append(f"{role}: run without Shunt")
@@ -213,10 +236,12 @@ class Trial:
             f"{role} has reported {connections} connections of {size} bytes",
             lambda: len(long_ones()) >= connections,
         )
-        if self.case.stays:
+        if self.case.course == Course.EITHER:
+            self.judge_either(role, long_ones())
+        elif self.case.stays:
             self.judge_staying(role, long_ones())
         else:
-            self.judge_shifted(role, long_ones())
+            self.judge_shifted(role, long_ones(), share)
 
     def expect_reason(self, role, connections, reason):
         """The end that kept the connections on TCP says why. It may have seen none of their bytes."""
@@ -228,16 +253,33 @@ class Trial:
         )
         self.findings.append(f"{role}: {connections} or more on TCP ({reason})")
 
-    def judge_shifted(self, role, records):
+    def keeps_course(self, record):
+        reason, shifts = record["reason"], record["shifts"]
+        if self.case.course == Course.RESTLESS:
+            return reason in (None, "stall", "hidden-io") and shifts >= 1
+        if self.case.course == Course.RETURNS:
+            return reason is None and shifts > 1
+        return reason is None and shifts == 1
+
+    def judge_shifted(self, role, records, least_share):
         carrier = self.site.carrier
         shares = []
         for record in records:
             share = bytes_by(record, LINK_PATHS[carrier]) / total_bytes(record)
             check(record["carrier"] == carrier, f"{role} did not use {carrier}: {record}")
-            check(record["reason"] is None, f"{role} was handed back: {record}")
-            check(share > 0.9, f"{role} had only {share:.1%} on {carrier}: {record}")
+            check(self.keeps_course(record), f"{role} has the wrong reason or shifts: {record}")
+            check(share > least_share, f"{role} had only {share:.1%} on {carrier}: {record}")
             shares.append(share)
         self.findings.append(f"{role}: {len(shares)} with {min(shares):.1%} or more on {carrier}")
+
+    def judge_either(self, role, records):
+        for record in records:
+            check(
+                record["reason"] in self.case.stays
+                or (record["reason"] is None and record["carrier"] == self.site.carrier),
+                f"{role} should have shifted, or be on TCP for one of {self.case.stays}: {record}",
+            )
+        self.findings.append(f"{role}: shifts {[record['shifts'] for record in records]}")
 
     def judge_staying(self, role, records):
         for record in records:

@@ -30,7 +30,7 @@ def receive_blocks(pipe, steps):
     check_equal("what follows the last block", pipe.read(1), b"")
 
 
-def echo_with_socat(trial, port, blocks=64):
+def echo_with_socat(trial, port, blocks=64, share=0.9):
     """Streams both ways at once, then half-closes and takes the rest."""
     target = f"TCP:{trial.address}:{port}"
     patience = trial.site.patience
@@ -47,7 +47,7 @@ def echo_with_socat(trial, port, blocks=64):
     socat.stdin = None
     receive_blocks(socat.stdout, range(blocks))
     trial.finish(socat)
-    trial.expect("client", 1, 2 * blocks * len(BLOCK))
+    trial.expect("client", 1, 2 * blocks * len(BLOCK), share=share)
 
 
 def write_site(trial):

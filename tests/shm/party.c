@@ -1,41 +1,19 @@
 #include "tests/shm/party.h"
 
-#include "link/service.h"
+#include "base/os/own_fd.h"
+#include "event/service.h"
 
 #include <arpa/inet.h>
 #include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <unistd.h>
-
-struct errand {
-    struct task task;
-    void (*work)(void *argument);
-    void *argument;
-    sem_t done;
-};
-
-static void run_errand(struct task *task)
-{
-    struct errand *const errand = CONTAINER_OF(task, struct errand, task);
-
-    errand->work(errand->argument);
-    service_retire(task);
-    sem_post(&errand->done);
-}
-
-void on_service(void (*work)(void *argument), void *argument)
-{
-    struct errand errand = {.work = work, .argument = argument};
-
-    REQUIRE(sem_init(&errand.done, 0, 0) == 0);
-    REQUIRE(service_enrol(&errand.task, run_errand));
-    service_wake(&errand.task);
-    REQUIRE(sem_wait(&errand.done) == 0);
-}
 
 static void rest(void *unused)
 {
     (void)unused;
-    shm_meeting.rest();
+    shm_handshake.rest();
 }
 
 void rest_service(void)
@@ -125,13 +103,13 @@ uint64_t cookie_of(int fd)
     return cookie;
 }
 
-static void finish(struct meeting_request *request, struct link *link, enum reason reason)
+static void finish(struct handshake_request *request, struct channel *channel, enum reason reason)
 {
     struct party *const party = CONTAINER_OF(request, struct party, request);
 
-    REQUIRE(!party->finished && !link != !reason);
+    REQUIRE(!party->finished && !channel != !reason);
     party->finished = true;
-    party->link = link;
+    party->channel = channel;
     party->reason = reason;
     sem_post(&party->finish);
 }
@@ -139,21 +117,52 @@ static void finish(struct meeting_request *request, struct link *link, enum reas
 static void start(void *argument)
 {
     struct party *const party = argument;
-    const enum reason reason = shm_meeting.start(&party->request);
+    const enum reason reason = shm_handshake.start(&party->request);
 
     if (reason)
         finish(&party->request, NULL, reason);
 }
 
-void party_start(struct party *party, int tcp, bool listens, uint64_t timeout)
+int token_of(int fd)
+{
+    char path[32];
+
+    snprintf(path, sizeof path, "/proc/self/fd/%d", fd);
+
+    const int token = own_fd_adopt(open(path, O_PATH));
+
+    REQUIRE(token >= 0);
+    return token;
+}
+
+static int open_token(struct handshake_request *request)
+{
+    return token_of(CONTAINER_OF(request, struct party, request)->tcp);
+}
+
+void party_prepare(struct party *party, int tcp, bool listens, uint64_t timeout)
 {
     *party = (struct party){.request = {.local = local_of(tcp),
                                         .peer = peer_of(tcp),
+                                        .task = &party->task,
+                                        .lock = &party->lock,
                                         .listens = listens,
                                         .deadline = clock_now() + timeout,
-                                        .finish = finish}};
+                                        .open_token = open_token,
+                                        .finish = finish},
+                            .tcp = tcp};
     REQUIRE(sem_init(&party->finish, 0, 0) == 0);
+}
+
+void party_launch(struct party *party)
+{
     on_service(start, party);
+}
+
+void party_start(struct party *party, int tcp, bool listens, uint64_t timeout)
+{
+    party_prepare(party, tcp, listens, timeout);
+    party_launch(party);
 }
 
 enum reason party_wait(struct party *party)
@@ -166,10 +175,10 @@ static void end(void *argument)
 {
     struct party *const party = argument;
 
-    if (party->link)
-        party->link->ops->destroy(party->link);
+    if (party->channel)
+        party->channel->peer->ops->destroy(party->channel);
     else if (!party->finished)
-        shm_meeting.cancel(&party->request);
+        shm_handshake.cancel(&party->request);
 }
 
 void party_end(struct party *party)
@@ -180,7 +189,7 @@ void party_end(struct party *party)
 int stranger_listen(const union endpoint *client, const union endpoint *server)
 {
     struct sockaddr_un address;
-    const socklen_t length = shm_meeting_address(&address, client, server);
+    const socklen_t length = shm_handshake_address(&address, client, server);
     const int fd = socket(AF_UNIX, SOCK_STREAM, 0);
 
     REQUIRE(fd >= 0 && bind(fd, (struct sockaddr *)&address, length) == 0 && listen(fd, 64) == 0);
@@ -190,7 +199,7 @@ int stranger_listen(const union endpoint *client, const union endpoint *server)
 int stranger_call(const union endpoint *client, const union endpoint *server)
 {
     struct sockaddr_un address;
-    const socklen_t length = shm_meeting_address(&address, client, server);
+    const socklen_t length = shm_handshake_address(&address, client, server);
     const int fd = socket(AF_UNIX, SOCK_STREAM, 0);
     const uint64_t deadline = clock_now() + PATIENT;
 
@@ -200,6 +209,29 @@ int stranger_call(const union endpoint *client, const union endpoint *server)
         usleep(100);
     }
     return fd;
+}
+
+struct shm_greeting stranger_offer(int tcp, int file, uint32_t window)
+{
+    struct shm_arena *const arena = calloc(1, sizeof *arena);
+    struct shm_greeting greeting = {.magic = SHM_MAGIC,
+                                    .version = SHM_VERSION,
+                                    .cookie = cookie_of(tcp),
+                                    .peer = cookie_of(tcp),
+                                    .window = window,
+                                    .offer.ticket = SHM_FIRST_TICKET};
+
+    REQUIRE(arena);
+    if (shm_arena_map(arena, file, window, SHM_CALLER) == REASON_NONE) {
+        greeting.offer.block = shm_arena_take(arena, SHM_SLOT);
+
+        struct shm_slot *const slot = (void *)shm_arena_find(arena, SHM_SLOT, greeting.offer.block);
+
+        slot->ends[SHM_LISTENER].stage = greeting.offer.ticket;
+        shm_arena_unmap(arena);
+    }
+    free(arena);
+    return greeting;
 }
 
 bool stranger_send(int fd, const void *bytes, size_t length, int file, size_t copies)

@@ -1,4 +1,4 @@
-/* One end of a meeting on the real service thread, and a stranger who takes the other end. */
+/* One end of a handshake on the real service thread, and a stranger who takes the other end. */
 #pragma once
 
 #include "base/clock.h"
@@ -8,7 +8,7 @@
 
 #include <semaphore.h>
 
-/* For a meeting that is expected to end by itself, however loaded the machine is. */
+/* For a handshake that is expected to end by itself, however loaded the machine is. */
 #define PATIENT (60 * SECOND)
 #define PATIENT_MS 60000
 
@@ -18,15 +18,15 @@ struct connection {
 };
 
 struct party {
-    struct meeting_request request;
-    struct link *link;
+    struct handshake_request request;
+    struct task task; /* never enrolled */
+    struct lock lock;
+    struct channel *channel;
+    int tcp; /* what its token stands for */
     enum reason reason;
     bool finished;
     sem_t finish;
 };
-
-/* Runs `work` on the service thread, and waits for it. */
-void on_service(void (*work)(void *argument), void *argument);
 
 /* Lets the carrier rest, and waits until the service thread has gone. */
 void rest_service(void);
@@ -40,17 +40,26 @@ union endpoint local_of(int fd);
 union endpoint peer_of(int fd);
 uint64_t cookie_of(int fd);
 
-void party_start(struct party *party, int tcp, bool listens, uint64_t timeout);
+/* An O_PATH descriptor of `fd`, as one of the library's. */
+int token_of(int fd);
 
-/* Waits until the meeting has finished, and returns its reason. */
+/* party_start() is the other two, between which a test may change the party. */
+void party_start(struct party *party, int tcp, bool listens, uint64_t timeout);
+void party_prepare(struct party *party, int tcp, bool listens, uint64_t timeout);
+void party_launch(struct party *party);
+
+/* Waits until the handshake has finished, and returns its reason. */
 enum reason party_wait(struct party *party);
 
-/* Cancels the meeting or destroys its link, whichever there is. */
+/* Cancels the handshake or destroys its channel, whichever there is. */
 void party_end(struct party *party);
 
-/* Plain Unix sockets at the meeting's address. stranger_call() needs a party that listens. */
+/* Plain Unix sockets at the handshake's address. stranger_call() needs a party that listens. */
 int stranger_listen(const union endpoint *client, const union endpoint *server);
 int stranger_call(const union endpoint *client, const union endpoint *server);
+
+/* Lays out `file` as a caller does, and returns a greeting that offers a channel in it. */
+struct shm_greeting stranger_offer(int tcp, int file, uint32_t window);
 
 /* Sends any bytes at all, with `copies` of `file`, at most four. */
 bool stranger_send(int fd, const void *bytes, size_t length, int file, size_t copies);

@@ -1,8 +1,8 @@
 /*
- * Shared-memory meetings between users, over connections that the test makes. It needs root, to
+ * Shared-memory handshakes between users, over connections that the test makes. It needs root, to
  * start processes as others; tests/suites/15-shm runs it in a guest if it has to.
  */
-#include "base/own_fd.h"
+#include "base/os/own_fd.h"
 #include "shm/owner.h"
 #include "tests/shm/party.h"
 #include "tests/unit/unit.h"
@@ -68,19 +68,19 @@ static bool send_as_caller(void)
 
     party_start(&party, tcp.server, false, PATIENT);
     tell_ready();
-    return party_wait(&party) == REASON_NONE && pattern_send(party.link, 1000) == 1000;
+    return party_wait(&party) == REASON_NONE && pattern_send(party.channel, 1000) == 1000;
 }
 
 static bool receives_from(struct party *party, pid_t child)
 {
     if (party_wait(party) != REASON_NONE || !succeeds(child))
         return false;
-    party->link->ops->progress(party->link, LINK_IN);
-    return pattern_receive(party->link, 1000, LINK_CONSUME) == 1000;
+    party->channel->ops->progress(party->channel, CHANNEL_IN);
+    return pattern_receive(party->channel, 1000, CHANNEL_CONSUME) == 1000;
 }
 
 /* Changing a socket's owner is as good as having had that user accept it. */
-static void owners_meet_whoever_they_are(void)
+static void owners_get_a_channel_whoever_they_are(void)
 {
     const uid_t users[] = {SOMEBODY, NOBODY};
 
@@ -102,9 +102,8 @@ static void owners_meet_whoever_they_are(void)
 /* Its greeting would be accepted from the right user. */
 static bool call_with_a_perfect_greeting(void)
 {
-    const struct shm_greeting greeting = {.cookie = cookie_of(tcp.server),
-                                          .window = SHM_WINDOW_MIN};
-    const int file = shm_region_create(shm_region_size(SHM_WINDOW_MIN));
+    const int file = shm_arena_create(SHM_WINDOW_MIN);
+    const struct shm_greeting greeting = stranger_offer(tcp.server, file, SHM_WINDOW_MIN);
 
     tell_ready();
 
@@ -188,7 +187,176 @@ static void unmapped_users_are_not_taken_for_each_other(void)
     connection_close(tcp);
 }
 
-UNIT_MAIN(TEST(owners_meet_whoever_they_are),
+static struct {
+    bool listens;
+    uint64_t timeout;
+    enum reason outcome;
+} role;
+
+static bool exchanges(struct channel *channel)
+{
+    REQUIRE(pattern_send(channel, 1000) == 1000);
+    while (channel->arrived == 0)
+        REQUIRE(doze_until(channel, CHANNEL_IN, NULL));
+    return pattern_take(channel, 1000) == 1000;
+}
+
+static bool play_role(void)
+{
+    const size_t descriptors = count_descriptors();
+    struct party party;
+
+    party_start(&party, role.listens ? tcp.client : tcp.server, role.listens, role.timeout);
+    tell_ready();
+
+    const bool as_expected =
+        party_wait(&party) == role.outcome && (!party.channel || exchanges(party.channel));
+
+    party_end(&party);
+    rest_service();
+    return as_expected && count_descriptors() == descriptors;
+}
+
+static pid_t start_end(uid_t user, bool listens, enum reason outcome)
+{
+    role.listens = listens;
+    role.timeout = outcome ? 2 * SECOND : PATIENT;
+    role.outcome = outcome;
+    return start_as(user, play_role);
+}
+
+/* Root owns both sockets. */
+static bool ends_come_to(uid_t listening_user, uid_t calling_user, enum reason outcome)
+{
+    open_connection();
+
+    const pid_t listener = start_end(listening_user, true, outcome);
+    const bool caller_agrees = succeeds(start_end(calling_user, false, outcome));
+    const bool listener_agrees = succeeds(listener);
+
+    connection_close(tcp);
+    return caller_agrees && listener_agrees;
+}
+
+static void an_end_that_changed_its_user_shows_a_token(void)
+{
+    CU_ASSERT(ends_come_to(SOMEBODY, 0, REASON_NONE));
+    CU_ASSERT(ends_come_to(0, SOMEBODY, REASON_NONE));
+}
+
+static void two_that_changed_need_to_be_one_user(void)
+{
+    CU_ASSERT(ends_come_to(SOMEBODY, SOMEBODY, REASON_NONE));
+    CU_ASSERT(ends_come_to(SOMEBODY, SOMEBODY + 1, REASON_UNPROVEN));
+}
+
+enum bluff {
+    BLUFF_SILENCE,
+    BLUFF_NO_FILE,
+    BLUFF_OWN_SOCKET,
+    BLUFF_NEAR_SOCKET, /* the right owner, and what a partner of that end was once shown */
+    BLUFF_NO_SOCKET,
+    BLUFF_NO_PATH, /* the right socket itself, whose close could linger */
+    BLUFF_COUNT,
+};
+
+static enum bluff bluff;
+
+/* `role` is the honest end's. */
+static int file_of_bluff(void)
+{
+    if (bluff == BLUFF_OWN_SOCKET)
+        return token_of(socket(AF_INET, SOCK_STREAM, 0));
+    if (bluff == BLUFF_NEAR_SOCKET)
+        return token_of(role.listens ? tcp.client : tcp.server);
+    if (bluff == BLUFF_NO_SOCKET)
+        return open("/", O_PATH);
+    return role.listens ? tcp.server : tcp.client;
+}
+
+static bool try_bluff(void)
+{
+    const int door = role.listens ? -1 : stranger_listen(&client, &server);
+    const int pages = role.listens ? shm_arena_create(SHM_WINDOW_MIN) : -1;
+    const struct shm_greeting greeting =
+        stranger_offer(role.listens ? tcp.server : tcp.client, pages, SHM_WINDOW_MIN);
+
+    tell_ready();
+
+    const int fd = role.listens ? stranger_call(&client, &server) : accept(door, NULL, NULL);
+
+    if (bluff != BLUFF_SILENCE) {
+        stranger_send(fd, "", 1, file_of_bluff(), bluff != BLUFF_NO_FILE);
+        shm_greeting_send(fd, greeting, pages);
+    }
+    return stranger_gets_nothing(fd);
+}
+
+/* The honest end has a token to give away, and afterwards still gets its channel. */
+static void a_stranger_without_the_token_gets_nothing(void)
+{
+    for (int i = 0; i < 2 * BLUFF_COUNT; i++) {
+        const bool listens = i % 2;
+
+        open_connection();
+        bluff = (enum bluff)(i / 2);
+        role.listens = listens;
+
+        const pid_t stranger = start_as(SOMEBODY + 1, try_bluff);
+        const pid_t honest = start_end(SOMEBODY, listens, REASON_NONE);
+
+        CU_ASSERT(succeeds(stranger));
+        CU_ASSERT(succeeds(start_end(0, !listens, REASON_NONE)));
+        CU_ASSERT(succeeds(honest));
+        connection_close(tcp);
+    }
+}
+
+static bool call_and_get_only_a_token(void)
+{
+    const int file = shm_arena_create(SHM_WINDOW_MIN);
+    const struct shm_greeting greeting = stranger_offer(tcp.server, file, SHM_WINDOW_MIN);
+    const int fd = stranger_call(&client, &server);
+    char bytes[sizeof greeting];
+
+    shm_greeting_send(fd, greeting, file);
+    return read(fd, bytes, sizeof bytes) == 1 && stranger_gets_nothing(fd);
+}
+
+static void being_the_same_user_is_no_proof(void)
+{
+    open_connection();
+
+    const pid_t honest = start_end(SOMEBODY, true, REASON_UNPROVEN);
+
+    CU_ASSERT(succeeds(start_as(SOMEBODY, call_and_get_only_a_token)));
+    CU_ASSERT(succeeds(honest));
+    connection_close(tcp);
+}
+
+/* As if its own connection had been reset, and somebody else's had taken the four-tuple. */
+static bool start_with_another_socket(void)
+{
+    struct party party;
+
+    party_prepare(&party, tcp.client, true, PATIENT);
+    party.tcp = tcp.server;
+    party_launch(&party);
+    return party.finished && party.reason == REASON_UNPROVEN;
+}
+
+static void an_end_must_hold_its_own_socket(void)
+{
+    open_connection();
+    CU_ASSERT(succeeds(start_as(SOMEBODY, start_with_another_socket)));
+    connection_close(tcp);
+}
+
+UNIT_MAIN(TEST(owners_get_a_channel_whoever_they_are),
           TEST(another_user_who_calls_gets_nothing_and_spoils_nothing),
           TEST(another_user_who_listens_gets_nothing_and_only_delays),
-          TEST(unmapped_users_are_not_taken_for_each_other))
+          TEST(unmapped_users_are_not_taken_for_each_other),
+          TEST(an_end_that_changed_its_user_shows_a_token),
+          TEST(two_that_changed_need_to_be_one_user),
+          TEST(a_stranger_without_the_token_gets_nothing), TEST(being_the_same_user_is_no_proof),
+          TEST(an_end_must_hold_its_own_socket))

@@ -4,6 +4,7 @@
  * once, with bytes unread and while the other may still be pumping. Every byte is checked.
  */
 #include "tests/conformance/conformance.h"
+#include "tests/soak/cut.h"
 #include "tests/soak/pump.h"
 
 #include <sys/prctl.h>
@@ -18,7 +19,7 @@ enum deed {
     NOTHING,
     FORK_A_HOLDER,
     SPAWN_WITHOUT_THE_SOCKET,
-    /* These end the link. */
+    /* These send the connection back to TCP. */
     MOVE_TO_A_CHILD,
     LET_A_CHILD_READ,
     EXEC_WITH_SHUNT,
@@ -326,56 +327,41 @@ CASE_WITH(deeds_race_with_the_end, PROCESSES, PATIENT)
     }
 }
 
-/* Leaves the server's port in its argument. The link shares the client's. */
-STEP(find_port)
+/* A cut may take the interface down, and the next handshake then finds no device. */
+static bool shows_cut(const struct end *end)
 {
     const struct record record = record_of(end);
 
-    this_actor()->argument = ntohs((record.accepted ? record.local : record.peer).v4.sin_port);
+    return record.reason == REASON_LINK_FAILED || record.reason == REASON_NO_DEVICE ||
+           record.shifts > end->shifts;
 }
 
-static void run_command(const char *variable, size_t port)
+STEP(expect_cut)
 {
-    const char *command = getenv(variable);
-    char line[1024];
-
-    if (!command)
-        FAIL("%s is not set", variable);
-    (void)snprintf(line, sizeof(line), "PORT=%zu; %s", port, command);
-    EQUAL(system(line), 0);
+    AWAIT(shows_cut(end));
+    EQUAL(record_of(end).carrier, options.carrier);
+    end->settled = other_end(end)->settled = true;
 }
 
-/*
- * SOAK_CUT is a shell command that breaks every RDMA link and spares TCP on $PORT; SOAK_MEND makes
- * new links possible again. Legs run for as long as the cut takes.
- */
+/* Legs run for as long as the cut takes. */
 CASE_WITH(cuts, PROCESSES | RDMA_ONLY, PATIENT)
 {
     for (unsigned episode = 0; episode < count_or(10); episode++) {
         const struct cast c = begin_episode(episode);
         const bool idle = random_below(&chance, 4) == 0;
+        const pid_t cutter = begin_cut(c.near);
         int status;
 
-        tell(c.near, find_port, 0);
-
-        const size_t port = c.near->argument;
-        const pid_t cutter = MUST(fork());
-
-        if (cutter == 0) {
-            drop_preload(NULL, 0);
-            run_command("SOAK_CUT", port);
-            _exit(0);
-        }
         for (bool cut = false; !cut;) {
             cut = MUST(waitpid(cutter, &status, idle ? 0 : WNOHANG)) > 0;
             begin_legs(c, MOVE_TO_A_CHILD, false);
             finish_legs(c);
         }
         converse(c.near, c.far);
-        tell(c.near, expect_hand_back, REASON_LINK_FAILED);
+        tell(c.near, expect_cut, 0);
         begin_legs(c, DEED_COUNT, false);
         finish_legs(c);
         end_cleanly(c);
-        run_command("SOAK_MEND", 0);
+        mend();
     }
 }

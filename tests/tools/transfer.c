@@ -14,6 +14,7 @@
 #include <inttypes.h>
 #include <netdb.h>
 #include <netinet/tcp.h>
+#include <poll.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdbool.h>
@@ -247,6 +248,15 @@ static void bind_to_device(const char *name)
     checked(setsockopt(connection, SOL_SOCKET, SO_BINDTODEVICE, name, strlen(name)), name);
 }
 
+static void bind_to_port(const char *number)
+{
+    const struct sockaddr_in any = {.sin_family = AF_INET,
+                                    .sin_port = htons((uint16_t)parse_size(number))};
+
+    set_number(SOL_SOCKET, SO_REUSEADDR, "1");
+    checked(bind(connection, (const struct sockaddr *)&any, sizeof(any)), "bind");
+}
+
 static void ping_pong(bool may_stay)
 {
     for (uint64_t since = now_ms();;) {
@@ -255,7 +265,8 @@ static void ping_pong(bool may_stay)
         const bool shifted = record.sending_on != CARRIER_TCP && record.receiving_on != CARRIER_TCP;
         char mine = stays || shifted, theirs;
 
-        if (stays)
+        /* By default a shift waits only milliseconds for the other end, and is then tried again. */
+        if (stays || (record.reason == REASON_STALL && !getenv("SHUNT_STALL_TIMEOUT_MS")))
             record.reason = REASON_NONE;
         keep_hoping(&record, since);
         checked(write(connection, &mine, 1), "write");
@@ -284,14 +295,31 @@ static void send_bytes(const char *size)
         left -= send_some(left);
 }
 
+static uint64_t sent_off_tcp(const struct record *record)
+{
+    return record->sent[PATH_SHM] + record->sent[PATH_BCOPY] + record->sent[PATH_ZCOPY];
+}
+
 static void send_until_shifted(const char *size)
 {
     for (uint64_t since = now_ms(), wanted = parse_size(size);; send_some(UINT64_MAX)) {
         struct record record = ask_shunt();
 
-        if (record.sent[PATH_SHM] + record.sent[PATH_BCOPY] + record.sent[PATH_ZCOPY] >= wanted)
+        if (sent_off_tcp(&record) >= wanted)
             return;
         keep_hoping(&record, since);
+    }
+}
+
+static void send_until_shifted_again(const char *size)
+{
+    struct record record = ask_shunt();
+    const uint64_t wanted = sent_off_tcp(&record) + parse_size(size), since = now_ms();
+
+    for (; record.shifts < 2 || sent_off_tcp(&record) < wanted; record = ask_shunt()) {
+        if (now_ms() - since > PATIENCE_MS)
+            give_up(STATUS_WRONG, "the connection", "it did not shift again in time");
+        send_some(UINT64_MAX);
     }
 }
 
@@ -304,7 +332,7 @@ static void send_until_reason(const char *meeting_ms)
 
         if (*meeting_ms && record.reason == REASON_NO_PEER && !unanswered_since)
             unanswered_since = now_ms();
-        if (has_reason(&record) ||
+        if (has_reason(&record) || record.shifts > 1 ||
             (unanswered_since && now_ms() - unanswered_since > parse_size(meeting_ms)))
             return;
         keep_hoping(&record, since);
@@ -358,6 +386,11 @@ static void await_file(const char *path)
     in.last_ms = now_ms();
 }
 
+static void stay_idle(const char *milliseconds)
+{
+    poll(NULL, 0, (int)parse_size(milliseconds));
+}
+
 static void end_by(const char *how)
 {
     if (strcmp(how, "shutdown") == 0) {
@@ -370,6 +403,9 @@ static void end_by(const char *how)
     } else if (strcmp(how, "kill") == 0) {
         print_totals();
         raise(SIGKILL);
+    } else if (strcmp(how, "term") == 0) {
+        print_totals();
+        raise(SIGTERM);
     } else {
         give_up(STATUS_USAGE, how, "no such end");
     }
@@ -385,11 +421,13 @@ static const struct {
     {"mss", set_mss},              /* =NUMBER, for TCP_MAXSEG */
     {"tos", set_tos},              /* =NUMBER, for IP_TOS */
     {"device", bind_to_device},    /* =NAME, for SO_BINDTODEVICE */
+    {"port", bind_to_port},        /* =NUMBER: an IPv4 client's own */
     {"esp", require_esp},          /* =REQID: an IPsec policy of its own, for what it sends */
     {"warm", warm_up},             /* at both ends: ping-pong until both ways have shifted */
     {"settle", settle},            /* the same, or until both have a reason to stay on TCP */
     {"send", send_bytes},          /* =BYTES */
     {"shift", send_until_shifted}, /* =BYTES: send until a link has taken so many */
+    {"again", send_until_shifted_again}, /* =BYTES: until a later channel has taken so many */
     {"until-reason", send_until_reason}, /* [=MS]: send until Shunt settles for TCP, or has met
  nobody for so long */
     {"receive", receive_bytes},          /* =BYTES */
@@ -397,7 +435,8 @@ static const struct {
     {"drain", drain},                    /* read to the end, or wait for that thread */
     {"say", say},                        /* =WORD */
     {"await", await_file},               /* =FILE: idle until it exists */
-    {"end", end_by},                     /* =shutdown, close, _exit or kill; else it just exits */
+    {"idle", stay_idle},                 /* =MS */
+    {"end", end_by},                     /* =shutdown, close, _exit, term or kill; else it exits */
 };
 
 static void take_step(char *step)

@@ -2,7 +2,7 @@
 #include "base/cursor.h"
 #include "base/endpoint.h"
 #include "base/fd_map.h"
-#include "base/own_fd.h"
+#include "base/os/own_fd.h"
 #include "base/pool.h"
 #include "base/random.h"
 #include "tests/unit/unit.h"

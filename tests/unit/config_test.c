@@ -1,5 +1,7 @@
 /* The readers of configuration, on what is too many cases for tests/suites/21-check. */
 #include "base/compiler.h"
+#include "config/assign.h"
+#include "config/config.h"
 #include "config/libsdp_conf.h"
 #include "config/shunt_conf.h"
 #include "config/startup.h"
@@ -35,7 +37,7 @@ static uint64_t number_from(enum setting_id id, const char *text)
     uint64_t number = UINT64_MAX;
 
     configuration_init(&configuration, expect_one_line);
-    if (setting_parse(&configuration, id, word_of(text), (struct place){"test", 1}))
+    if (assign_setting(&configuration, id, word_of(text), (struct place){"test", 1}))
         memcpy(&number, (char *)&configuration.settings + setting_table[id].offset, sizeof number);
     CU_ASSERT_EQUAL(configuration.problems, number == UINT64_MAX);
     configuration_free(&configuration);
@@ -54,6 +56,7 @@ static void reads_sizes_and_times(void)
     CU_ASSERT_EQUAL(number_from(SETTING_SPIN_US, "2ms"), 2000);
     CU_ASSERT_EQUAL(number_from(SETTING_MEET_TIMEOUT_MS, "2 s"), 2000);
     CU_ASSERT_EQUAL(number_from(SETTING_SHIFT_AFTER, "010"), 10);
+    CU_ASSERT_EQUAL(number_from(SETTING_RDMA_TOS, "None"), TOS_NONE);
 }
 
 static void refuses_other_numbers(void)
@@ -199,6 +202,49 @@ static void keeps_variables_as_they_were_at_the_start(void)
     CU_ASSERT_STRING_EQUAL(startup_program(), "config_test");
 }
 
+static union endpoint server_at(uint16_t port)
+{
+    return (union endpoint){.v4 = {.sin_family = AF_INET, .sin_port = htons(port)}};
+}
+
+/* A process loads its configuration once, so one test has it all. */
+static void decides_use_and_class_apart(void)
+{
+    static const char text[] =
+        "window = 256K; rdma_tos = 8;\n"
+        "rules = ({ ports = \"1-2\"; rdma_tos = 0x68; },\n"
+        "  { ports = \"2-3\"; use = tcp; },\n"
+        "  { ports = \"1-4\"; role = server; use = rdma; rdma_tos = 0; });\n";
+    static const struct {
+        uint16_t port;
+        enum role role;
+        enum use use;
+        int tos;
+    } cases[] = {{1, ROLE_CLIENT, USE_AUTO, 104}, {1, ROLE_SERVER, USE_RDMA, 104},
+                 {2, ROLE_CLIENT, USE_TCP, 104},  {3, ROLE_SERVER, USE_TCP, 0},
+                 {4, ROLE_SERVER, USE_RDMA, 0},   {4, ROLE_CLIENT, USE_AUTO, 32}};
+    const int fd = memfd_create("shunt.conf", 0);
+    union endpoint server = server_at(1);
+    char path[32];
+
+    CU_ASSERT_EQUAL(config_tos(ROLE_CLIENT, &server), -1);
+    CU_ASSERT_EQUAL(write(fd, text, strlen(text)), (ssize_t)strlen(text));
+    snprintf(path, sizeof path, "/proc/self/fd/%d", fd);
+    clearenv();
+    setenv("SHUNT_CONFIG", path, 1);
+    setenv("SHUNT_RDMA_TOS", "0x20", 1);
+    config_capture();
+    CU_ASSERT(config_load());
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        server = server_at(cases[i].port);
+        CU_ASSERT_EQUAL(config_use(cases[i].role, &server), cases[i].use);
+        CU_ASSERT_EQUAL(config_tos(cases[i].role, &server), cases[i].tos);
+    }
+    for (enum setting_id id = 0; id < SETTING_COUNT; id++)
+        CU_ASSERT_EQUAL(config_is_chosen(id), id == SETTING_WINDOW || id == SETTING_RDMA_TOS);
+    close(fd);
+}
+
 UNIT_MAIN(TEST(reads_sizes_and_times), TEST(refuses_other_numbers), TEST(keeps_to_each_range),
           TEST(matches_networks), TEST(survives_damaged_files_in_silence),
-          TEST(keeps_variables_as_they_were_at_the_start))
+          TEST(keeps_variables_as_they_were_at_the_start), TEST(decides_use_and_class_apart))

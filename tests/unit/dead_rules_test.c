@@ -52,7 +52,8 @@ static void mark_matches(const struct configuration *configuration, const union 
 {
     for (enum role role = ROLE_CLIENT; role <= ROLE_SERVER; role++)
         for (size_t i = 0; i < COUNT_OF(programs); i++) {
-            const struct rule *rule = configuration_match(configuration, role, programs[i], server);
+            const struct rule *rule =
+                configuration_match(configuration, TOPIC_USE, role, programs[i], server);
 
             if (rule)
                 alive[rule - configuration->rules] = true;

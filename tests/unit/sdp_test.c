@@ -1,89 +1,14 @@
-/* The SDP session against a scripted peer: what it refuses, what it costs, and when it gives up. */
-#include "config/config.h"
-#include "sdp/rendezvous.h"
-#include "stream/tend.h"
-#include "tests/link/puppet.h"
-#include "tests/unit/unit.h"
-
-#include <stdlib.h>
-#include <unistd.h>
-
-#define MIB ((size_t)1 << 20)
-
-static char bytes[MIB];
-static struct loan loan;
-
-static void open_session(bool iwarp)
-{
-    const struct cm_event greeting = puppet_greeting();
-
-    CU_ASSERT_EQUAL_FATAL(puppet_open(&greeting, false, iwarp), REASON_NONE);
-    puppet_say_hello();
-    CU_ASSERT_FATAL(puppet.link->writable);
-}
-
-static void expect_end(enum reason reason)
-{
-    puppet.link->ops->progress(puppet.link, LINK_IN);
-    CU_ASSERT_EQUAL(puppet.link->failure, reason);
-    puppet_close();
-}
-
-static size_t send_bytes(size_t length)
-{
-    struct cursor from = cursor_of(bytes, length);
-
-    puppet.link->ops->progress(puppet.link, LINK_OUT);
-    return puppet.link->ops->send(puppet.link, &from);
-}
-
-static size_t receive_bytes(size_t length)
-{
-    struct cursor to = cursor_of(bytes, length);
-
-    return puppet.link->ops->receive(puppet.link, &to, LINK_CONSUME);
-}
-
-static void say_data(uint32_t consumed, size_t length)
-{
-    static char body[sizeof consumed + BUFFER_SIZE_MAX];
-
-    consumed = htobe32(consumed);
-    memcpy(body, &consumed, sizeof consumed);
-    puppet_say(MID_DATA, body, sizeof consumed + length);
-}
-
-static void say_advert(uint32_t length, size_t payload)
-{
-    const __be32 body[6] = {htobe32(length)};
-
-    puppet_say(MID_SRC_AVAIL, body, 4 * sizeof *body + payload);
-}
-
-static void say_note(uint8_t mid, uint32_t type)
-{
-    const struct wire_note note = {.type = htobe32(type)};
-
-    puppet_say(mid, &note, sizeof note);
-}
-
-static void say_read(uint32_t length)
-{
-    length = htobe32(length);
-    puppet_say(MID_RDMA_RD_COMPL, &length, sizeof length);
-}
-
-static void lend(void)
-{
-    loan = (struct loan){.base = bytes, .length = MIB};
-    CU_ASSERT_FATAL(puppet.link->ops->lend(puppet.link, &loan));
-}
+/* SDP against a scripted peer: what it refuses, what it costs, and when it gives up. */
+#include "sdp/service/hosts.h"
+#include "sdp/service/join.h"
+#include "tests/link/script.h"
 
 static enum reason read_greeting_with(size_t offset, uint8_t byte)
 {
-    struct cm_event event = puppet_greeting();
-    struct greeting greeting;
+    struct cm_event event = {0};
+    struct greeting greeting = greeting_refusal(REASON_NONE);
 
+    memcpy(event.data, &greeting, sizeof greeting);
     event.data[offset] = byte;
     return greeting_read(&event, &greeting);
 }
@@ -97,50 +22,64 @@ static void judges_greetings(void)
     CU_ASSERT_EQUAL(read_greeting_with(offsetof(struct greeting, version), 1), REASON_VERSION);
     CU_ASSERT_EQUAL(read_greeting_with(refusal, REASON_MEMLOCK), REASON_MEMLOCK);
     CU_ASSERT_EQUAL(read_greeting_with(refusal, 200), REASON_NO_PEER);
-    CU_ASSERT_EQUAL(read_greeting_with(offsetof(struct greeting, window), 255), REASON_PROTOCOL);
-    CU_ASSERT_EQUAL(read_greeting_with(offsetof(struct greeting, buffer_size) + 2, 0),
-                    REASON_PROTOCOL);
 }
 
 static void the_listener_is_silent_until_the_hello(void)
 {
-    const struct cm_event greeting = puppet_greeting();
-    const struct note note = {.type = NOTE_OFFER};
+    uint8_t message[64];
 
-    puppet_open(&greeting, false, true);
-    puppet.link->ops->post(puppet.link, &note);
-    CU_ASSERT_EQUAL(send_bytes(1), 0);
-    puppet_wait(150 * MILLISECOND);
-    CU_ASSERT(puppet.last[4 + 3] == 0 && puppet.reads == 0);
+    puppet_open(false, true, NULL);
+    at_start = simcard_count();
+    join_seek(link_of(puppet.peer), &(struct handshake_request){0});
+    let_card_answer(150);
+    CU_ASSERT(puppet.tally.messages == 0 && count_reads() == 0);
     puppet_say_hello();
-    CU_ASSERT(puppet.count[MID_HELLO_ACK] == 1 && puppet.count[MID_NOTES] == 1);
+    CU_ASSERT(puppet.tally.chunks[MID_HELLO_ACK] == 1 && puppet.tally.chunks[MID_SEEK] == 1);
     expect_end(REASON_NONE);
 
-    puppet_open(&greeting, false, true);
-    say_data(0, 1);
+    puppet_open(false, true, NULL);
+    puppet_deliver(message, puppet_compose(message, NULL, MID_DATA, NULL, 0));
+    expect_end(REASON_PROTOCOL);
+
+    puppet_open(false, true, NULL);
+    puppet.bufs = CREDITS_FIRST_MIN - 1;
+    puppet_say_hello();
     expect_end(REASON_PROTOCOL);
 }
+
+#define IN_CHUNK(field) (sizeof(struct bsdh) + offsetof(struct chunk, field))
 
 static void refuses_each_wrong_header_field(void)
 {
     static const struct {
         size_t offset;
-        uint8_t byte;
+        uint8_t flipped;
     } faults[] = {
-        {offsetof(struct bsdh, mid), 0x03},         {offsetof(struct bsdh, mid), MID_HELLO},
-        {offsetof(struct bsdh, mid), 0xfd},         {offsetof(struct bsdh, flags), 1},
-        {offsetof(struct bsdh, bufs) + 1, 3},       {offsetof(struct bsdh, length) + 3, 22},
-        {offsetof(struct bsdh, mseq) + 3, 2},       {offsetof(struct bsdh, mseq_ack) + 3, 1},
-        {offsetof(struct data_header, consumed), 1}};
+        {offsetof(struct bsdh, mid), MID_DATA ^ MID_ABORT_CONN},
+        {offsetof(struct bsdh, mid), MID_DATA ^ MID_HELLO},
+        {offsetof(struct bsdh, mid), 2},
+        {offsetof(struct bsdh, flags), 1},
+        {offsetof(struct bsdh, bufs) + 1, BANK_BUFFERS},
+        {offsetof(struct bsdh, length) + 3, 2},
+        {offsetof(struct bsdh, mseq) + 3, 4},
+        {offsetof(struct bsdh, mseq_ack) + 3, 4},
+        {IN_CHUNK(mid), 2},
+        {IN_CHUNK(channel), 0x80},
+        {IN_CHUNK(channel) + 1, 1},
+        {IN_CHUNK(channel) + 1, 2},
+        {IN_CHUNK(length) + 3, 1},
+        {IN_CHUNK(length) + 3, 2},
+        {IN_CHUNK(consumed) + 3, 1},
+    };
     uint8_t message[64];
 
     for (size_t i = 0; i <= COUNT_OF(faults); i++) {
-        open_session(false);
+        open_channel(false);
 
-        const size_t length = puppet_compose(message, MID_DATA, "\0\0\0\0x", 5);
+        const size_t length = puppet_compose(message, puppet.channel, MID_DATA, "x", 1);
 
         if (i < COUNT_OF(faults))
-            message[faults[i].offset] = faults[i].byte;
+            message[faults[i].offset] ^= faults[i].flipped;
         puppet_deliver(message, length);
         expect_end(i < COUNT_OF(faults) ? REASON_PROTOCOL : REASON_NONE);
     }
@@ -148,217 +87,280 @@ static void refuses_each_wrong_header_field(void)
 
 static void refuses_wrong_lengths(void)
 {
-    open_session(false);
+    uint8_t message[BUFFER_LEAST + 1];
+
+    open_channel(false);
     puppet_deliver(bytes, sizeof(struct bsdh) - 1);
     expect_end(REASON_PROTOCOL);
-    open_session(false);
-    puppet_say(MID_DATA, NULL, 0);
+    open_channel(false);
+    puppet_compose(message, puppet.channel, MID_DATA, NULL, 0);
+    ((struct bsdh *)message)->length = htobe32(sizeof(struct bsdh));
+    puppet_deliver(message, sizeof(struct bsdh));
     expect_end(REASON_PROTOCOL);
-    open_session(false);
-    say_data(0, 8192);
-    expect_end(REASON_PROTOCOL);
-    open_session(false);
-    say_advert(MIB, 0);
-    expect_end(REASON_PROTOCOL);
-    open_session(false);
-    say_advert(1, 1);
-    expect_end(REASON_PROTOCOL);
-    open_session(false);
-    lend();
-    say_read(MIB);
+    open_channel(false);
+    puppet_deliver(message,
+                   puppet_compose(message, puppet.channel, MID_DATA, bytes, puppet_room() + 1));
     expect_end(REASON_PROTOCOL);
 }
 
 static void refuses_messages_out_of_turn(void)
 {
-    open_session(false);
-    say_read(1);
-    expect_end(REASON_PROTOCOL);
-    open_session(false);
-    puppet_say(MID_SEND_SM, NULL, 0);
-    expect_end(REASON_PROTOCOL);
-    open_session(false);
-    say_advert(MIB, 1);
+    open_channel(false);
+    say_control(MID_DISCONN, CONTROL_SHUTDOWN);
     say_data(0, 1);
     expect_end(REASON_PROTOCOL);
-    open_session(false);
-    say_advert(MIB, 1);
-    say_advert(MIB, 1);
+    open_channel(false);
+    say_control(MID_CONTROL, CONTROL_LEAVE);
     expect_end(REASON_PROTOCOL);
-    open_session(false);
-    say_note(MID_DISCONN, NOTE_SHUTDOWN);
-    say_data(0, 1);
+    open_channel(false);
+    for (int i = 0; i <= CONTROL_BACKLOG; i++)
+        say_control(MID_CONTROL, CONTROL_OFFER);
     expect_end(REASON_PROTOCOL);
-    open_session(false);
-    say_note(MID_NOTES, NOTE_CLOSE);
+}
+
+static void refuses_wrong_sizes_and_joins(void)
+{
+    const struct amount too_large = {htobe32(BUFFER_MOST + 1)};
+    const struct ch_rcv_buf_ack in_the_past = {htobe32(4096), 0};
+    const struct join joins[] = {{.window = htobe32(WINDOW)},
+                                 {.channel = htobe16(1), .window = htobe32(WINDOW_MIN - 1)},
+                                 {.channel = htobe16(1), .window = htobe32(WINDOW), .refusal = 1}};
+
+    open_channel(false);
+    say_amount(MID_WINDOW_ACK, 2 * WINDOW);
     expect_end(REASON_PROTOCOL);
-    open_session(false);
-    for (int i = 0; i <= LINK_NOTES_MAX; i++)
-        say_note(MID_NOTES, NOTE_OFFER);
+    open_channel(false);
+    say_amount(MID_WINDOW, WINDOW - 1);
     expect_end(REASON_PROTOCOL);
+    open_channel(false);
+    say_amount(MID_WINDOW, UINT32_MAX);
+    expect_end(REASON_PROTOCOL);
+    open_channel(false);
+    puppet_post(NULL, MID_CH_RCV_BUF, &too_large, sizeof too_large);
+    expect_end(REASON_PROTOCOL);
+    open_channel(false);
+    puppet_post(NULL, MID_CH_RCV_BUF_ACK, &in_the_past, sizeof in_the_past);
+    expect_end(REASON_PROTOCOL);
+    for (size_t i = 0; i < COUNT_OF(joins); i++) {
+        open_channel(false);
+        puppet_post(NULL, MID_JOIN, &joins[i], sizeof *joins);
+        expect_end(REASON_PROTOCOL);
+    }
+}
+
+static void a_window_grows_only_if_the_socket_lets_it(void)
+{
+    for (int may_grow = 0; may_grow < 2; may_grow++) {
+        open_channel(false);
+        puppet.channel->may_grow = may_grow;
+        say_amount(MID_WINDOW, 2 * WINDOW);
+        CU_ASSERT_EQUAL(puppet.tally.amounts[MID_WINDOW_ACK], WINDOW << may_grow);
+        CU_ASSERT_EQUAL(puppet.channel->receive_window, WINDOW << may_grow);
+        say_amount(MID_WINDOW, WINDOW);
+        CU_ASSERT_EQUAL(puppet.channel->receive_window, WINDOW);
+        expect_end(REASON_NONE);
+    }
+}
+
+/* The writer has been idle, and has filled its first window before this program has looked. */
+static void a_window_that_was_given_up_unseen_grows_only_as_asked(void)
+{
+    const struct amount given_up = {htobe32(WINDOW)};
+
+    open_channel(false);
+    say_amount(MID_WINDOW, 4 * WINDOW);
+    puppet_post(puppet.channel, MID_WINDOW, &given_up, sizeof given_up);
+    say_amount(MID_WINDOW, 2 * WINDOW);
+    CU_ASSERT_EQUAL(puppet.tally.amounts[MID_WINDOW_ACK], 2 * WINDOW);
+    expect_end(REASON_NONE);
 }
 
 static void keeps_what_came_before_an_overrun(void)
 {
-    open_session(false);
-    while (puppet.link->failure == REASON_NONE) {
-        say_data(0, 8000);
-        puppet.link->ops->progress(puppet.link, LINK_UNATTENDED);
+    open_channel(false);
+    while (puppet.channel->failure == REASON_NONE) {
+        say_data(0, 400);
+        puppet_complete(PAIR_SEND_SLOTS);
     }
-    CU_ASSERT_EQUAL(receive_bytes(MIB), settings.window / 8000 * 8000);
+    CU_ASSERT_EQUAL(receive_bytes(MIB), WINDOW / 400 * 400);
     expect_end(REASON_PROTOCOL);
 }
 
 static void a_ping_pong_message_is_one_request(void)
 {
-    open_session(false);
+    open_channel(false);
     for (uint32_t round = 1; round <= 1000; round++) {
         send_bytes(1);
-        puppet_complete(1, IBV_WC_SUCCESS);
+        puppet_complete(1);
         say_data(round, 1);
         receive_bytes(1);
         puppet_wait(MILLISECOND);
     }
-    CU_ASSERT_EQUAL(puppet.heard, 1000);
-    CU_ASSERT_EQUAL(puppet.reads, 0);
-    CU_ASSERT(puppet.signalled <= 1000 / PAIR_SIGNAL_EVERY + 1);
-    CU_ASSERT_EQUAL(puppet.link->released, 1000);
+    CU_ASSERT_EQUAL(puppet.tally.messages, 1000);
+    CU_ASSERT_EQUAL(count_reads(), 0);
+    /* The card counts those of the puppet too. */
+    CU_ASSERT(simcard_count().signalled - at_start.signalled <= 2 * 1000 / PAIR_SIGNAL_EVERY + 2);
+    CU_ASSERT_EQUAL(puppet.channel->released, 1000);
     expect_end(REASON_NONE);
 }
 
 static void writes_merge_only_behind_one_in_flight(void)
 {
-    open_session(false);
+    open_channel(false);
     for (int i = 0; i < 10; i++) {
         send_bytes(64);
-        puppet_complete(2, IBV_WC_SUCCESS);
+        puppet_complete(2);
     }
-    CU_ASSERT_EQUAL(puppet.heard, 10);
+    CU_ASSERT_EQUAL(puppet.tally.messages, 10);
     for (int i = 0; i < 100; i++)
-        send_bytes(64);
-    CU_ASSERT(puppet.heard == 11 && puppet.link->holding);
-    puppet.now = clock_now();
+        send_bytes(4);
+    CU_ASSERT(puppet.tally.messages == 11 && puppet.channel->holding);
     puppet_wait(MILLISECOND);
-    CU_ASSERT(puppet.heard == 12 && puppet.payload == 110 * UINT64_C(64));
+    CU_ASSERT(puppet.tally.messages == 12 && puppet.tally.payload == puppet.channel->sent);
     expect_end(REASON_NONE);
 }
 
 /* Time stands still and the card completes nothing. */
 static void with_no_delay_a_byte_waits_only_for_credit(void)
 {
-    static const size_t sizes[] = {1, 64, 600, 9000};
+    static const size_t sizes[] = {1, 64, 600, 5000};
 
     for (size_t i = 0; i < 2 * COUNT_OF(sizes); i++) {
-        open_session(i % 2);
-        puppet.link->no_delay = true;
-        while (session_credits(puppet.session) > KEEP_AFTER_PARTIAL + 1) {
+        open_channel(i % 2);
+        puppet.channel->no_delay = true;
+        while (puppet.tally.payload == puppet.channel->sent)
             CU_ASSERT_EQUAL_FATAL(send_bytes(sizes[i / 2]), sizes[i / 2]);
-            CU_ASSERT_EQUAL_FATAL(puppet.payload, puppet.link->sent);
-            CU_ASSERT_FALSE(puppet.link->urgent);
-        }
-        CU_ASSERT(send_bytes(1) == 1 && send_bytes(1) == 1);
-        CU_ASSERT(puppet.payload < puppet.link->sent && puppet.link->urgent);
+        CU_ASSERT(sdp_credits(puppet.peer) < CREDITS_LOW);
         say_data(0, 0);
-        CU_ASSERT(puppet.payload == puppet.link->sent && !puppet.link->urgent);
+        CU_ASSERT_EQUAL(puppet.tally.payload, puppet.channel->sent);
         expect_end(REASON_NONE);
     }
 }
 
-/* Takes a turn of the paused service thread, whose lease to the program would never run out. */
-static bool service_listens(struct conn *conn)
+/* No time passes after the credits come, so no timer can stand in for the wake-up. */
+static void the_service_is_woken_for_that_credit(void)
 {
-    conn->lease_until = NEVER;
-    conn->service_wants = 0;
-    conn->task.run(&conn->task);
-    CU_ASSERT(conn->steady);
-    return conn->service_wants != 0;
+    for (int iwarp = 0; iwarp < 2; iwarp++) {
+        open_channel(iwarp);
+        CU_ASSERT_EQUAL(send_bytes(20000), 20000);
+        let_card_answer(1);
+        CU_ASSERT(puppet.tally.payload < 20000);
+        grant();
+        puppet_wait(0);
+        CU_ASSERT_EQUAL(puppet.tally.payload, 20000);
+        expect_end(REASON_NONE);
+    }
 }
 
-static void with_no_delay_the_service_listens_for_that_credit(void)
+static void only_the_first_look_after_a_receive_skips_the_queue(void)
 {
-    struct conn *const conn = conn_new(socket(AF_INET, SOCK_STREAM, 0));
+    for (int armed = 0; armed < 2; armed++) {
+        open_channel(false);
+        say_data(0, 1);
+        receive_bytes(1);
+        puppet_post(puppet.channel, MID_DATA, "x", 1);
+        if (armed) {
+            puppet.channel->ops->arm(puppet.channel, CHANNEL_OUT);
+        } else {
+            look(CHANNEL_OUT);
+            CU_ASSERT_EQUAL(puppet.channel->arrived, 1);
+        }
+        look(CHANNEL_OUT);
+        CU_ASSERT_EQUAL(puppet.channel->arrived, 2);
+        expect_end(REASON_NONE);
+    }
+}
 
-    open_session(false);
-    service_pause();
-    CU_ASSERT(tend_engage(conn, puppet.link));
-    conn->proof.trusted = puppet.link->no_delay = true;
-    conn->rx.state = RX_BACK;
-    conn->tx.state = TX_LINK;
-    conn_unlock(conn);
-    CU_ASSERT_FALSE(service_listens(conn));
-    while (puppet.payload == puppet.link->sent && send_bytes(1) == 1)
-        continue;
-    CU_ASSERT(service_listens(conn));
+/* However many credits the control messages before it have taken. */
+static void the_first_send_takes_an_eighth_of_the_window(void)
+{
+    for (int posts = 0; posts <= CONTROL_BACKLOG; posts++) {
+        open_channel(false);
+        for (int i = 0; i < posts; i++)
+            post(CONTROL_OFFER);
+        CU_ASSERT(send_bytes(MIB) >= puppet.channel->receive_window / 8);
+        expect_end(REASON_NONE);
+    }
+}
+
+static void closing_messages_need_no_credit(void)
+{
+    static const uint32_t closing[] = {CONTROL_STOP, CONTROL_SHUTDOWN, CONTROL_RETURN,
+                                       CONTROL_KEPT, CONTROL_LEAVE,    CONTROL_REPLAY,
+                                       CONTROL_END};
+
+    for (int iwarp = 0; iwarp < 2; iwarp++) {
+        open_channel(iwarp);
+        use_up_credits();
+        for (int i = 0; i < (int)COUNT_OF(closing); i++) {
+            post(closing[i]);
+            CU_ASSERT_FALSE(puppet.channel->delivered);
+            let_card_answer(i == 0 ? 10 : 0);
+            CU_ASSERT(comes_to_be_delivered());
+            CU_ASSERT_EQUAL(__builtin_popcount(puppet_mailbox()->posted), i + 1);
+        }
+        expect_end(REASON_NONE);
+    }
+}
+
+static void a_mailbox_counts_only_once_it_is_announced(void)
+{
+    struct control_message message;
+
+    open_channel(false);
+    sdp_channel_of(puppet.channel)->mailbox->posted = 1;
     say_data(0, 0);
-    CU_ASSERT_FALSE(service_listens(conn));
-
-    service_unwatch(puppet.link->fd);
-    service_unwatch(conn->fd);
-    conn->link = NULL;
-    conn->phase = PHASE_PLAIN;
-    service_wake(&conn->task);
-    tend_clear(conn);
-    close(conn->fd);
+    CU_ASSERT_FALSE(puppet.channel->has_control);
+    puppet.flags = BSDH_SPILLING;
+    say_data(0, 0);
+    CU_ASSERT(puppet.channel->ops->take_control(puppet.channel, &message) &&
+              message.type == CONTROL_RETURN);
+    say_data(0, 0);
+    CU_ASSERT_FALSE(puppet.channel->has_control);
     expect_end(REASON_NONE);
-    service_resume();
 }
 
-/* A program may ask once only, so the link must have found out by itself. */
+/* A program may ask once only, so the channel must have found out by itself. */
 static void delivery_shows_unasked_after_a_shutdown(void)
 {
     for (int iwarp = 0; iwarp < 2; iwarp++) {
-        open_session(iwarp);
-        send_bytes(20000);
-        puppet.link->ops->post(puppet.link, &(struct note){.type = NOTE_SHUTDOWN});
-        CU_ASSERT_FALSE(puppet.link->delivered);
-        for (int waited = 0; waited < 300; waited++) {
-            puppet_complete(PAIR_SEND_SLOTS, IBV_WC_SUCCESS);
-            puppet_wait(MILLISECOND);
-        }
-        CU_ASSERT(puppet.link->delivered && puppet.link->released == 0);
+        open_channel(iwarp);
+        send_bytes(5000);
+        post(CONTROL_SHUTDOWN);
+        CU_ASSERT_FALSE(puppet.channel->delivered);
+        let_card_answer(300);
+        look(CHANNEL_DELIVERY);
+        CU_ASSERT(puppet.channel->delivered && puppet.channel->released == 0);
         expect_end(REASON_NONE);
     }
 }
 
 static void on_iwarp_only_a_read_shows_delivery(void)
 {
-    open_session(true);
+    open_channel(true);
     send_bytes(10);
-    puppet_complete(2, IBV_WC_SUCCESS);
-    puppet.link->ops->progress(puppet.link, LINK_DELIVERY);
-    CU_ASSERT(!puppet.link->delivered && puppet.reads == 1);
-    puppet_complete(1, IBV_WC_SUCCESS);
-    puppet.link->ops->progress(puppet.link, LINK_DELIVERY);
-    CU_ASSERT(puppet.link->delivered);
+    puppet_complete(2);
+    look(CHANNEL_DELIVERY);
+    CU_ASSERT(!puppet.channel->delivered && count_reads() == 1);
+    puppet_complete(1);
+    look(CHANNEL_DELIVERY);
+    CU_ASSERT(puppet.channel->delivered);
     expect_end(REASON_NONE);
-}
-
-static uint64_t time_to_failure(bool card_answers)
-{
-    uint64_t waited = 0;
-
-    for (; puppet.link->failure == REASON_NONE && waited < 10 * SECOND; waited += MILLISECOND) {
-        if (card_answers)
-            puppet_complete(PAIR_SEND_SLOTS, IBV_WC_SUCCESS);
-        puppet_wait(MILLISECOND);
-    }
-    return waited;
 }
 
 static void a_probe_follows_an_unanswered_hello(void)
 {
-    const struct cm_event greeting = puppet_greeting();
-
-    puppet_open(&greeting, true, true);
+    at_start = simcard_count();
+    puppet_open(true, true, NULL);
     for (int waited = 0; waited < 250; waited++)
         puppet_wait(MILLISECOND);
-    CU_ASSERT(puppet.count[MID_HELLO] == 1 && puppet.reads == 1);
+    CU_ASSERT(puppet.tally.chunks[MID_HELLO] == 1 && count_reads() == 1);
     CU_ASSERT(time_to_failure(true) >= 10 * SECOND);
     puppet_say_hello();
-    CU_ASSERT(puppet.link->writable);
+    CU_ASSERT(puppet_join(WINDOW) && puppet.channel->writable);
     expect_end(REASON_NONE);
 
-    puppet_open(&greeting, true, true);
+    puppet_open(true, true, NULL);
     CU_ASSERT(time_to_failure(false) <= 1500 * MILLISECOND);
     expect_end(REASON_LINK_FAILED);
 }
@@ -366,83 +368,110 @@ static void a_probe_follows_an_unanswered_hello(void)
 static void silence_fails_the_link_in_time(void)
 {
     for (int iwarp = 0; iwarp < 2; iwarp++) {
-        open_session(iwarp);
+        open_channel(iwarp);
         send_bytes(1);
 
         const uint64_t waited = time_to_failure(false);
 
         CU_ASSERT(waited > SECOND && waited <= 1500 * MILLISECOND);
+        CU_ASSERT_FALSE(puppet.channel->hung_up);
         expect_end(REASON_LINK_FAILED);
 
-        open_session(iwarp);
-        lend();
+        open_channel(iwarp);
+        while (send_bytes(MIB) > 0)
+            continue;
         time_to_failure(true);
-        CU_ASSERT(puppet.link->failure == REASON_NONE && loan.open);
+        CU_ASSERT(!has_failed() && !puppet.channel->writable);
+        CU_ASSERT(time_to_failure(false) <= 1500 * MILLISECOND);
+        expect_end(REASON_LINK_FAILED);
+
+        open_channel(iwarp);
+        advertise();
         CU_ASSERT(time_to_failure(false) <= 1500 * MILLISECOND);
         expect_end(REASON_LINK_FAILED);
     }
 }
 
-static void a_disconn_waits_for_the_fetch(void)
+static void only_the_other_ends_leaving_is_a_hang_up(void)
 {
-    open_session(false);
-    say_advert(MIB, 1);
-    receive_bytes(1);
-    loan = (struct loan){.base = bytes, .length = MIB / 4};
-    CU_ASSERT_FATAL(puppet.link->ops->fetch(puppet.link, &loan));
-    say_note(MID_DISCONN, NOTE_CLOSE);
-    CU_ASSERT_FALSE(puppet.link->has_notes);
-    puppet_complete(PAIR_SEND_SLOTS, IBV_WC_SUCCESS);
-    puppet.link->ops->progress(puppet.link, LINK_IN);
-    CU_ASSERT(!loan.open && puppet.link->has_notes && puppet.link->advertised == 0);
-    CU_ASSERT_EQUAL(puppet.link->arrived, MIB / 4 + 1);
-    expect_end(REASON_NONE);
+    for (int iwarp = 0; iwarp < 2; iwarp++) {
+        open_channel(iwarp);
+        puppet_announce(CM_DISCONNECTED);
+        expect_hang_up(true);
+
+        open_channel(iwarp);
+        puppet_say(MID_ABORT_CONN, NULL, 0);
+        CU_ASSERT(puppet.peer->failure == REASON_NONE && puppet.tally.chunks[MID_ABORT_CONN] == 1);
+        expect_hang_up(true);
+
+        open_channel(iwarp);
+        puppet_announce(CM_NO_DEVICE);
+        expect_hang_up(false);
+
+        open_channel(iwarp);
+        send_bytes(1);
+        puppet_break(IBV_WC_WR_FLUSH_ERR);
+        expect_hang_up(iwarp);
+
+        open_channel(iwarp);
+        send_bytes(1);
+        puppet_break(IBV_WC_RETRY_EXC_ERR);
+        expect_hang_up(false);
+
+        open_channel(iwarp);
+        puppet.channel->ops->fail(puppet.channel, REASON_LINK_FAILED);
+        puppet_announce(CM_DISCONNECTED);
+        expect_hang_up(false);
+    }
 }
 
 static void an_end_that_only_reads_stays_settled(void)
 {
     struct sequence *mseq;
 
-    open_session(false);
-    mseq = &puppet.session->mseq;
+    open_channel(false);
+    mseq = &puppet.peer->mseq;
     /* Each round stands for 2^30 updates, all acknowledged. */
     for (int round = 0; round < 4; round++) {
-        mseq->confirmed = mseq->sent = puppet.heard += UINT32_C(1) << 30;
+        mseq->confirmed = mseq->sent += UINT32_C(1) << 30;
+        puppet.heard = (uint32_t)mseq->sent;
         mseq->limit = mseq->sent + puppet.bufs;
         say_data(0, 1);
         puppet_wait(100 * MILLISECOND);
-        CU_ASSERT(puppet.link->delivered);
+        look(CHANNEL_DELIVERY);
+        CU_ASSERT(puppet.channel->delivered);
     }
     expect_end(REASON_NONE);
 }
 
-static void lends_nothing_that_a_child_would_lose(void)
+static uint64_t pause_after(unsigned misses, struct handshake_request request)
 {
-    setenv("RDMAV_FORK_SAFE", "1", true);
-    open_session(false);
-    unsetenv("RDMAV_FORK_SAFE");
-    CU_ASSERT_EQUAL(puppet.link->lend_threshold, SIZE_MAX);
-    expect_end(REASON_NONE);
+    return hosts_next_call(&(struct host){.misses = misses}, &request);
 }
 
-static void remembers_silent_hosts_for_a_while(void)
+static void the_pause_between_tries_has_bounds(void)
 {
-    const union endpoint host = {.v4 = {.sin_family = AF_INET, .sin_addr = {1}}};
-    const union endpoint other = {.v4 = {.sin_family = AF_INET, .sin_addr = {2}}};
-
-    silent_hosts_add(&host, SECOND);
-    CU_ASSERT(silent_hosts_include(&host, 2 * SECOND));
-    CU_ASSERT_FALSE(silent_hosts_include(&other, 2 * SECOND));
-    CU_ASSERT_FALSE(silent_hosts_include(&host, 60 * SECOND));
+    CU_ASSERT_EQUAL(pause_after(0, (struct handshake_request){0}), 0);
+    CU_ASSERT_EQUAL(pause_after(1, (struct handshake_request){0}), 4 * MILLISECOND);
+    CU_ASSERT_EQUAL(pause_after(1000, (struct handshake_request){0}), 3 * SECOND);
+    CU_ASSERT_EQUAL(pause_after(1000, (struct handshake_request){.is_brief = true}), 4 * SECOND);
+    CU_ASSERT_EQUAL(pause_after(1000, (struct handshake_request){.is_expected = true}),
+                    400 * MILLISECOND);
 }
 
 UNIT_MAIN(TEST(judges_greetings), TEST(the_listener_is_silent_until_the_hello),
           TEST(refuses_each_wrong_header_field), TEST(refuses_wrong_lengths),
-          TEST(refuses_messages_out_of_turn), TEST(keeps_what_came_before_an_overrun),
-          TEST(a_ping_pong_message_is_one_request), TEST(writes_merge_only_behind_one_in_flight),
+          TEST(refuses_messages_out_of_turn), TEST(refuses_wrong_sizes_and_joins),
+          TEST(a_window_grows_only_if_the_socket_lets_it),
+          TEST(a_window_that_was_given_up_unseen_grows_only_as_asked),
+          TEST(keeps_what_came_before_an_overrun), TEST(a_ping_pong_message_is_one_request),
+          TEST(writes_merge_only_behind_one_in_flight),
           TEST(with_no_delay_a_byte_waits_only_for_credit),
-          TEST(with_no_delay_the_service_listens_for_that_credit),
+          TEST(the_service_is_woken_for_that_credit),
+          TEST(only_the_first_look_after_a_receive_skips_the_queue),
+          TEST(the_first_send_takes_an_eighth_of_the_window), TEST(closing_messages_need_no_credit),
+          TEST(a_mailbox_counts_only_once_it_is_announced),
           TEST(delivery_shows_unasked_after_a_shutdown), TEST(on_iwarp_only_a_read_shows_delivery),
           TEST(a_probe_follows_an_unanswered_hello), TEST(silence_fails_the_link_in_time),
-          TEST(a_disconn_waits_for_the_fetch), TEST(an_end_that_only_reads_stays_settled),
-          TEST(lends_nothing_that_a_child_would_lose), TEST(remembers_silent_hosts_for_a_while))
+          TEST(only_the_other_ends_leaving_is_a_hang_up),
+          TEST(an_end_that_only_reads_stays_settled), TEST(the_pause_between_tries_has_bounds))

@@ -1,8 +1,8 @@
 /* The service thread and its timers. */
 #include "base/clock.h"
-#include "base/own_fd.h"
-#include "link/service.h"
-#include "link/timers.h"
+#include "base/os/own_fd.h"
+#include "event/service.h"
+#include "event/timers.h"
 #include "tests/unit/unit.h"
 
 #include <semaphore.h>
@@ -48,7 +48,7 @@ static void run_once(struct task *task)
     if (last_watched >= 0)
         service_unwatch(last_watched);
     service_retire(task);
-    if (service_is_this_thread())
+    if (threads_is_own())
         sem_post(&ran);
 }
 

@@ -1,7 +1,6 @@
 /* When a thread makes way for a software device's worker. No yield here reaches the kernel. */
 #include "base/clock.h"
-#include "link/worker.h"
-#include "stream/spin.h"
+#include "event/spin.h"
 #include "tests/unit/unit.h"
 
 #include <pthread.h>
@@ -32,15 +31,14 @@ static unsigned wait_for(unsigned turns, bool after_post)
     const unsigned before = yields;
     struct spin spin;
 
-    worker_may_need_core |= after_post;
-    CU_ASSERT_FATAL(spin_begin(&spin));
+    CU_ASSERT_FATAL(spin_begin(&spin, after_post));
     for (unsigned i = 0; i < turns; i++)
         CU_ASSERT_FATAL(spin_turn(&spin, NEVER));
     spin_end(&spin);
     return yields - before;
 }
 
-static void only_the_first_wait_after_a_post_yields(void)
+static void only_a_wait_after_a_post_yields(void)
 {
     CU_ASSERT_EQUAL(wait_for(3, false), 0);
     CU_ASSERT_EQUAL(wait_for(3, true), 1);
@@ -66,8 +64,7 @@ static void the_kernel_is_asked_after_a_slow_yield(void)
 {
     struct spin spin;
 
-    worker_may_need_core = true;
-    CU_ASSERT_FATAL(spin_begin(&spin) && spin_turn(&spin, NEVER));
+    CU_ASSERT_FATAL(spin_begin(&spin, true) && spin_turn(&spin, NEVER));
     CU_ASSERT(spin_asks_kernel(&spin, 16));
     CU_ASSERT_FATAL(spin_turn(&spin, NEVER));
     CU_ASSERT_FALSE(spin_asks_kernel(&spin, 16));
@@ -80,8 +77,7 @@ static void *time_out_often(void *unused)
         const uint64_t deadline = clock_now();
         struct spin spin;
 
-        worker_may_need_core = true;
-        for (bool goes_on = spin_begin(&spin); goes_on;)
+        for (bool goes_on = spin_begin(&spin, true); goes_on;)
             goes_on = spin_turn(&spin, deadline);
         spin_end(&spin);
     }
@@ -99,7 +95,7 @@ static void slow_yields_that_overrun_a_time_out_become_rare(void)
     CU_ASSERT_EQUAL(yields - before, 7);
 }
 
-UNIT_MAIN(TEST(only_the_first_wait_after_a_post_yields), TEST(slow_yields_that_delay_nothing_go_on),
+UNIT_MAIN(TEST(only_a_wait_after_a_post_yields), TEST(slow_yields_that_delay_nothing_go_on),
           TEST(the_kernel_is_asked_after_a_slow_yield),
           TEST(slow_yields_that_overrun_a_time_out_become_rare),
           TEST(slow_yields_that_keep_an_answer_waiting_become_rare))

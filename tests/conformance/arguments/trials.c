@@ -5,7 +5,6 @@
 #include "tests/conformance/arguments/arguments.h"
 
 #include <dlfcn.h>
-#include <sys/pidfd.h>
 #include <sys/time.h>
 
 #define FULL_COUNT 40 /* a lower --count takes a seeded sample of the tables */
@@ -328,6 +327,9 @@ static void run_trial(const struct trial *trial)
     static struct answer got;
     const unsigned traits = traits_of(trial);
 
+    /* Where libc is too old to have the call, only syscall() has a twin. */
+    if (!__GLIBC_PREREQ(2, 35) && !trial->is_raw && !find_in_libc(trial->call->name))
+        return;
     if (!applies(trial) || enumerated++ < progress->begun)
         return;
     progress->begun++;
@@ -432,7 +434,7 @@ static void run_trials(const struct signature *calls)
 /* Gives the child's status. Kills it if it gets no further. */
 static int supervise(pid_t child)
 {
-    struct pollfd exit_of = {MUST(pidfd_open(child, 0)), POLLIN, 0};
+    struct pollfd exit_of = {MUST(open_process(child)), POLLIN, 0};
     unsigned begun;
     int status;
 

@@ -132,7 +132,8 @@ bool twins_keep_link(void)
     /* Shunt has given up the whole process, so the other trials need a new one. */
     if (getsockopt(tested_twin.fd, SOL_SHUNT, SHUNT_RECORD, &record, &length) != 0)
         _exit(1);
-    return record.reason == REASON_NONE || (current < SHIFTED && record.reason == REASON_SHORT);
+    return record.shifts <= 1 &&
+           (record.reason == REASON_NONE || (current < SHIFTED && record.reason == REASON_SHORT));
 }
 
 /* Makes a connection of the socket under test, or through it. */

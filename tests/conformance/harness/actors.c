@@ -4,12 +4,13 @@
 #define IN_HARNESS
 #include <fcntl.h>
 #include <limits.h>
+#include <linux/capability.h>
 #include <netinet/tcp.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/pidfd.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
@@ -69,7 +70,7 @@ void begin(struct actor *actor, step_function *step, size_t argument)
 
 static bool ends_within(pid_t pid, int milliseconds)
 {
-    struct pollfd process = {pidfd_open(pid, 0), POLLIN, 0};
+    struct pollfd process = {open_process(pid), POLLIN, 0};
 
     if (process.fd < 0)
         return errno == ESRCH || errno == EINVAL || errno == ENOENT;
@@ -192,6 +193,43 @@ void exec_self(struct end *end, size_t unused)
     MUST(execv(own_path(), command_for(self)));
 }
 
+void run_a_command(struct end *end, size_t unused)
+{
+    (void)end, (void)unused;
+    EQUAL(system("true"), 0);
+}
+
+void fail_to_exec(struct end *end, size_t unused)
+{
+    (void)end, (void)unused;
+    FAILS(execl("/nonexistent", "nonexistent", NULL), ENOENT);
+}
+
+/* Without the privilege to become another user, the last call still has to be taken for a change.
+ */
+void change_user_and_back(struct end *end, size_t unused)
+{
+    const uid_t user = geteuid();
+
+    (void)end, (void)unused;
+    CHECK(seteuid(ANOTHER_USER) == 0 || errno == EPERM || errno == EINVAL);
+    MUST(seteuid(user));
+}
+
+void drop_capabilities(struct end *end, size_t unused)
+{
+    struct __user_cap_header_struct header = {_LINUX_CAPABILITY_VERSION_3, 0};
+    struct __user_cap_data_struct none[2] = {0};
+
+    (void)end, (void)unused;
+    MUST(syscall(SYS_capset, &header, none));
+}
+
+void set_send_buffer(struct end *end, size_t size)
+{
+    set_option(end->fd, SOL_SOCKET, SO_SNDBUF, (int)size);
+}
+
 void close_copy(struct end *end, size_t unused)
 {
     (void)unused;
@@ -256,6 +294,26 @@ void warm_up_cast(struct cast cast)
     begin(cast.far, warm_up_following, 0);
     tell(cast.near, warm_up_leading, 0);
     finish(cast.far);
+}
+
+static void return_to_a_channel(struct cast cast, uint32_t near_shifts)
+{
+    tell(cast.near, get_unread, 0);
+    tell(cast.far, get_unread, 0);
+    end_of(cast.near)->actor = (int)(cast.near - stage->actors);
+    expect_shifts(end_of(cast.near), near_shifts);
+    expect_shifts(end_of(cast.far), end_of(cast.far)->shifts + 1);
+    warm_up_cast(cast);
+}
+
+void shift_again(struct cast cast)
+{
+    return_to_a_channel(cast, end_of(cast.near)->shifts + 1);
+}
+
+void shift_in_new_holder(struct cast cast)
+{
+    return_to_a_channel(cast, 1);
 }
 
 struct cast warm_cast(void)

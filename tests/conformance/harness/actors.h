@@ -8,6 +8,8 @@
 
 #include <semaphore.h>
 
+#define ANOTHER_USER 65534
+
 typedef void step_function(struct end *end, size_t argument);
 
 #define STEP(name)                                            \
@@ -40,6 +42,12 @@ struct cast loaded_cast(void);
 void connect_cast(struct cast cast);
 void warm_up_cast(struct cast cast);
 void load_cast(struct cast cast);
+
+/* Both read what waits, and stay busy until each end has shifted once more. */
+void shift_again(struct cast cast);
+
+/* Likewise, where the near end has passed to another process, whose count may start anew. */
+void shift_in_new_holder(struct cast cast);
 
 /* Both read what waits for them, and then more passes each way. */
 void converse(struct actor *one, struct actor *other);
@@ -83,6 +91,11 @@ char thread_state(pid_t thread);
 /* Steps */
 void drop_preload(struct end *end, size_t unused);
 void exec_self(struct end *end, size_t unused);
+void run_a_command(struct end *end, size_t unused); /* by system(), with the socket inherited */
+void fail_to_exec(struct end *end, size_t unused);
+void change_user_and_back(struct end *end, size_t unused);
+void drop_capabilities(struct end *end, size_t unused);
+void set_send_buffer(struct end *end, size_t size);
 void close_copy(struct end *end, size_t unused); /* a plain close(), with no check of the carrier */
 
 #ifndef IN_HARNESS
@@ -90,6 +103,8 @@ void close_copy(struct end *end, size_t unused); /* a plain close(), with no che
 #define warm_cast() MARKED(warm_cast())
 #define loaded_cast() MARKED(loaded_cast())
 #define warm_up_cast(cast) MARKED(warm_up_cast(cast))
+#define shift_again(cast) MARKED(shift_again(cast))
+#define shift_in_new_holder(cast) MARKED(shift_in_new_holder(cast))
 #define converse(one, other) MARKED(converse(one, other))
 #define tell(actor, step, argument) MARKED(tell(actor, step, argument))
 #define finish(actor) MARKED(finish(actor))

@@ -56,15 +56,20 @@ static bool stays_asleep(const struct call *call)
     return thread_state(call->id) == 'S' && processor_ns(call) == used;
 }
 
-void await_blocked(struct call *call)
+void await_spun(struct call *call, long milliseconds)
 {
     AWAIT(call->id);
 
-    const int64_t spun = processor_ns(call) + SPUN_MS * 1000000L;
+    const int64_t spun = processor_ns(call) + milliseconds * 1000000L;
 
     AWAIT(call->returned || stays_asleep(call) || processor_ns(call) > spun);
     if (call->returned)
         FAIL("the call did not block: it gave %zd, errno %d", call->result, call->error);
+}
+
+void await_blocked(struct call *call)
+{
+    await_spun(call, SPUN_MS);
 }
 
 struct call *blocked_call(call_body *body, struct end *end, size_t argument)
@@ -87,14 +92,19 @@ ssize_t join_call(struct call *call)
     return result;
 }
 
-void cancel_call(struct call *call)
+void join_cancelled_call(struct call *call)
 {
     void *result;
 
-    EQUAL(pthread_cancel(call->thread), 0);
     EQUAL(pthread_join(call->thread, &result), 0);
     CHECK(result == PTHREAD_CANCELED);
     free(call);
+}
+
+void cancel_call(struct call *call)
+{
+    EQUAL(pthread_cancel(call->thread), 0);
+    join_cancelled_call(call);
 }
 
 ssize_t read_by(struct end *end, size_t reader)

@@ -32,6 +32,7 @@ extern const struct waiter waiters[];
 
 /* The function itself, whatever is preloaded in front of it. */
 void *libc_function(const char *name);
+void *find_in_libc(const char *name); /* the same, but NULL if this libc lacks it */
 
 typedef ssize_t call_body(struct end *end, size_t argument);
 
@@ -50,10 +51,12 @@ struct call *start_call(call_body *body, struct end *end, size_t argument);
 
 /* Returns once the call sleeps or has spun for a while. Fails if the call returns. */
 void await_blocked(struct call *call);
+void await_spun(struct call *call, long milliseconds);
 struct call *blocked_call(call_body *body, struct end *end, size_t argument);
 
 /* Gives the call's result and errno. */
 ssize_t join_call(struct call *call);
+void join_cancelled_call(struct call *call);
 void cancel_call(struct call *call);
 
 /* Bodies. Those named _by take the index of a row, and move a few bytes. */

@@ -3,6 +3,7 @@
 
 #include "base/compiler.h"
 #include "base/record.h"
+#include "tests/conformance/harness/compat.h"
 
 #include <errno.h>
 #include <stdbool.h>
@@ -16,8 +17,9 @@ enum {
     SHUNT_ONLY = 8, /* the kernel has no answer to compare with */
     LIMITS = 16,    /* takes away what a sanitizer's runtime needs too */
     RDMA_ONLY = 32,
-    SLOW = 64,    /* one of many variants, which are too slow under emulation for every run */
-    NATIVE = 128, /* counts processor time, which emulation and sanitizers swamp */
+    SLOW = 64,      /* one of many variants, which are too slow under emulation for every run */
+    NATIVE = 128,   /* counts on a speed that emulation and sanitizers do not have */
+    SHM_ONLY = 256, /* does not hold on RDMA; the kernel still runs it */
 };
 
 struct test_case {
@@ -39,6 +41,13 @@ void case_register(const struct test_case *test);
         case_register(&test);                                                                     \
     }                                                                                             \
     static void name(void)
+
+/*
+ * Cases run with a long stall timeout, so that a busy machine sends no connection back. An empty
+ * value unsets a variable, so this one gives a case the product's own timeout.
+ */
+#define STALL_VARIABLE "SHUNT_STALL_TIMEOUT_MS"
+#define DEFAULT_STALL STALL_VARIABLE "="
 
 #define CASE(name, traits) CASE_WITH(name, traits, NULL)
 

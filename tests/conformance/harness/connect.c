@@ -19,6 +19,7 @@ struct pair new_pair(void)
     for (unsigned i = 0; i < 2; i++) {
         ends[i].fd = -1;
         ends[i].actor = -1;
+        ends[i].shifts = 1;
         ends[i].sent = ends[1 - i].received = (index + i) * UINT64_C(7919);
     }
     return (struct pair){&ends[0], &ends[1]};

@@ -23,6 +23,9 @@ struct end {
     _Atomic uint64_t received;
     uint64_t tcp_sent; /* what TCP had carried when the warm-up ended */
     uint64_t tcp_received;
+    uint32_t shifts;   /* how often it should have left TCP */
+    bool is_returning; /* the next warm-up takes `shifts` as the least, and notes the true count */
+    bool may_replay;   /* what it sent last may go again by TCP */
     _Atomic bool shifted;
     _Atomic bool warm;
     _Atomic bool settled; /* its carrier has been checked for the last time */
@@ -51,7 +54,10 @@ int open_descriptors(void);
 
 /* carrier.c: on kernel TCP these only check that no link is in use. */
 struct record record_of(const struct end *end);
+size_t window_size(void);
 bool has_shifted(const struct end *end);
+bool is_warm(const struct end *end);       /* has shifted, and as often as it should */
+bool has_gone_back(const struct end *end); /* since the warm-up, also if it has shifted again */
 void warm_up(struct pair pair);
 void warm_up_leading(struct end *end, size_t unused); /* for ends in two threads or processes */
 void warm_up_following(struct end *end, size_t unused);
@@ -59,14 +65,29 @@ void warm_up_following(struct end *end, size_t unused);
 /* A new pair that is as far towards its link as so many rounds bring it. It counts as settled. */
 struct pair pair_after(int rounds, bool *shifted);
 
-/* The link has taken every byte since the warm-up, and there has been no hand-back. */
+/* The next warm-up must bring the end to at least so many shifts. It is no longer settled. */
+void expect_shifts(struct end *end, uint32_t least);
+
+/*
+ * For a writer that is about to exit, linger or shut down both ways with bytes unread: up to a
+ * window of them may then count as TCP's, at both ends.
+ */
+void allow_replay(struct end *writer, size_t unused);
+
+/*
+ * The channel has taken every byte since the warm-up, and the connection has neither gone back nor
+ * shifted again. With DEFAULT_STALL it may go back at any time, so it need only have shifted.
+ */
 void expect_link(struct end *end, size_t unused);
 
 /* As expect_link(), for the last time. An end that is left unsettled is settled after the case. */
 void settle(struct end *end, size_t unused);
 void settle_all(void);
 
-/* The link took payload and was then given up for `reason`. Settles both ends. */
+/*
+ * A channel took payload, and the connection then went back for `reason`. One that has shifted
+ * again no longer says why, and passes too. Settles both ends.
+ */
 void expect_hand_back(struct end *end, size_t reason);
 
 /* No link has ever taken payload. Settles both ends. */
@@ -114,6 +135,7 @@ void deliver(struct end *from, size_t size); /* put(), then await_unread() at th
 #define warm_pair() MARKED(warm_pair())
 #define warm_up(pair) MARKED(warm_up(pair))
 #define expect_link(end) MARKED(expect_link(end, 0))
+#define allow_replay(writer) MARKED(allow_replay(writer, 0))
 #define settle(end) MARKED(settle(end, 0))
 #define expect_hand_back(end, reason) MARKED(expect_hand_back(end, reason))
 #define expect_tcp(end, reason) MARKED(expect_tcp(end, reason))

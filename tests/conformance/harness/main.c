@@ -9,6 +9,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 static const char usage[] =
     "Usage: %s [OPTION]... [PATTERN]...\n"
@@ -40,7 +41,7 @@ static const struct option long_options[] = {
 
 static const char *const carriers[] = {"tcp", "shm", "rdma", NULL};
 static const char *const traits[] = {"threads",   "processes", "signals", "shunt-only", "limits",
-                                     "rdma-only", "slow",      "native",  NULL};
+                                     "rdma-only", "slow",      "native",  "shm-only",   NULL};
 
 static unsigned wanted_traits;
 static unsigned unwanted_traits;
@@ -172,19 +173,34 @@ static bool matches(const struct test_case *test, char *const *patterns)
     return false;
 }
 
+static bool is_part_of_a_case(const char *argument)
+{
+    return fnmatch("--perform=*", argument, 0) == 0 || fnmatch("--actor=*", argument, 0) == 0;
+}
+
+/* Shunt has read its variables by now, so this takes a new image. */
+static void lengthen_stall_timeout(char **argv)
+{
+    if (getenv(STALL_VARIABLE) || (argv[1] && is_part_of_a_case(argv[1])))
+        return;
+    MUST(setenv(STALL_VARIABLE, "5000", 1));
+    MUST(execv(own_path(), argv));
+}
+
 int main(int argc, char **argv)
 {
     unsigned chosen[CASES_MAX];
     unsigned count = 0;
     unsigned candidates = 0;
 
+    lengthen_stall_timeout(argv);
     options.seed = 1;
     options.time_limit = 20;
     set_address("127.0.0.1");
     for (int letter; (letter = getopt_long(argc, argv, "", long_options, NULL)) != -1;)
         take_option(letter, optarg);
     unwanted_traits |= on_link() ? 0 : SHUNT_ONLY;
-    unwanted_traits |= options.carrier == CARRIER_RDMA ? 0 : RDMA_ONLY;
+    unwanted_traits |= options.carrier == CARRIER_RDMA ? SHM_ONLY : RDMA_ONLY;
 
     for (unsigned i = 0; i < case_count; i++)
         if ((cases[i]->traits & (wanted_traits | unwanted_traits)) == wanted_traits &&

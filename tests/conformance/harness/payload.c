@@ -1,6 +1,5 @@
 /* Writes the pattern, checks it on arrival, and waits for it. */
 #define IN_HARNESS
-#include "config/setting.h"
 #include "tests/conformance/harness/ends.h"
 
 #include <string.h>
@@ -152,9 +151,7 @@ static void send_until_refused(struct end *end)
 /* Credits and reports of earlier reads may come at any time, so silence does not show it full. */
 static void fill_rdma_window(struct end *end)
 {
-    static const struct settings defaults = SETTINGS_DEFAULTS;
-
-    AWAIT((send_until_refused(end), unread(other_end(end)) >= defaults.window));
+    AWAIT((send_until_refused(end), unread(other_end(end)) >= window_size()));
 }
 
 void fill(struct end *end, size_t unused)

@@ -11,7 +11,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <sys/pidfd.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -74,8 +73,12 @@ static void restart_with(const char *settings)
     char argument[32];
 
     (void)snprintf(copy, sizeof(copy), "%s", settings);
-    while (words)
-        putenv(strsep(&words, " "));
+    while (words) {
+        char *value = strsep(&words, " ");
+        const char *name = strsep(&value, "=");
+
+        MUST(value && *value ? setenv(name, value, 1) : unsetenv(name));
+    }
     (void)snprintf(argument, sizeof(argument), "--perform=%d", stage_fd);
     MUST(execl(own_path(), own_path(), argument, NULL));
 }
@@ -122,7 +125,7 @@ static void start(struct job *job, unsigned index)
     if (job->pid == 0)
         become_case(job, memory);
     setpgid(job->pid, job->pid);
-    job->pidfd = MUST(pidfd_open(job->pid, 0));
+    job->pidfd = MUST(open_process(job->pid));
     close(memory);
 }
 

@@ -3,7 +3,7 @@
 
 #include "tests/conformance/harness/check.h"
 
-#define CASES_MAX 512
+#define CASES_MAX 1024
 #define JOBS_MAX 16
 
 extern const struct test_case *cases[CASES_MAX];

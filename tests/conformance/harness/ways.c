@@ -125,6 +125,24 @@ static int conclude(const struct wait *wait, int result)
         return conclude(&w, expression);                                              \
     }
 
+static bool has_epoll_pwait2;
+
+__attribute__((constructor)) static void ask_for_epoll_pwait2(void)
+{
+    __typeof__(&syscall) in_kernel = libc_function("syscall");
+
+    in_kernel(SYS_epoll_pwait2, -1, NULL, 0, NULL, NULL, 0);
+    has_epoll_pwait2 = errno != ENOSYS;
+}
+
+/* Before Linux 5.11 the older call takes its place. */
+static int precise_epoll_wait(struct wait *w, const struct timespec *precise, int milliseconds,
+                              const sigset_t *mask)
+{
+    return has_epoll_pwait2 ? epoll_pwait2(w->epoll, &w->event, 1, precise, mask)
+                            : epoll_pwait(w->epoll, &w->event, 1, milliseconds, mask);
+}
+
 /* clang-format off */
 #define WAITERS(X) \
     X(poll, false, false, poll(&w.polled, 1, milliseconds)) \
@@ -135,7 +153,7 @@ static int conclude(const struct wait *wait, int result)
     X(pselect, true, false, pselect(fd + 1, &w.sets[0], &w.sets[1], NULL, precise, mask)) \
     X(epoll_wait, false, true, epoll_wait(w.epoll, &w.event, 1, milliseconds)) \
     X(epoll_pwait, true, true, epoll_pwait(w.epoll, &w.event, 1, milliseconds, mask)) \
-    X(epoll_pwait2, true, true, epoll_pwait2(w.epoll, &w.event, 1, precise, mask))
+    X(epoll_pwait2, true, true, precise_epoll_wait(&w, precise, milliseconds, mask))
 /* clang-format on */
 
 WAITERS(WAITER)
@@ -143,9 +161,17 @@ WAITERS(WAITER)
 #define WAITER_ROW(name, takes_mask, uses_epoll, expression) {#name, by_##name, takes_mask},
 const struct waiter waiters[] = {WAITERS(WAITER_ROW){NULL, NULL, false}};
 
-void *libc_function(const char *name)
+/* Before glibc 2.34, librt has some of the calls. */
+void *find_in_libc(const char *name)
 {
     void *function = dlsym(dlopen(LIBC_SO, RTLD_NOW | RTLD_NOLOAD), name);
+
+    return function ? function : dlsym(dlopen(LIBRT_SO, RTLD_NOW), name);
+}
+
+void *libc_function(const char *name)
+{
+    void *function = find_in_libc(name);
 
     CHECK(function != NULL);
     return function;

@@ -45,3 +45,21 @@ int munmap(void *memory, size_t size)
 {
     return NEXT(munmap)(memory, size);
 }
+
+/* A case sets this, to act at the last moment before a sleep. */
+void (*neighbour_before_wait)(void);
+
+int epoll_pwait(int set, struct epoll_event *events, int capacity, int timeout,
+                const sigset_t *mask)
+{
+    if (neighbour_before_wait && timeout != 0)
+        neighbour_before_wait();
+    return NEXT(epoll_pwait)(set, events, capacity, timeout, mask);
+}
+
+int epoll_wait(int set, struct epoll_event *events, int capacity, int timeout)
+{
+    if (neighbour_before_wait && timeout != 0)
+        neighbour_before_wait();
+    return NEXT(epoll_wait)(set, events, capacity, timeout);
+}

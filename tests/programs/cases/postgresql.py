@@ -25,7 +25,7 @@ def start_server(trial, port):
 
 def run_pgbench(trial, target):
     trial.run(None, "pgbench", "--initialize", "--init-steps=dtGp", *target)
-    each = trial.seconds * (14 if trial.site.carrier == "rdma" else 400)
+    each = trial.seconds * (28 if trial.site.carrier == "rdma" else 400)
     trial.run("pgbench", "pgbench", "-n", f"-c{CLIENTS}", "-j2", "-t", each, *target)
     *sums, count = trial.text(None, "psql", "-XAtc", BALANCES, *target).split("|")
     check_equal("transactions in the history", count, str(CLIENTS * each))

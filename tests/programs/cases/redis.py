@@ -2,7 +2,7 @@
 
 import time
 
-from harness import KIB, case, check, check_equal
+from harness import KIB, Course, case, check, check_equal
 from loads import BLOCK
 
 CLIENTS = 4
@@ -27,10 +27,10 @@ class Redis:
         load = ("-c", CLIENTS, "-n", requests, "-q", "incr", "counter")
         return self.trial.start("benchmark", "redis-benchmark", *self.target, *load)
 
-    def finish_counting(self, benchmark, requests):
+    def finish_counting(self, benchmark, requests, share=0.9):
         self.trial.finish(benchmark)
         check_equal("the counter", self.ask("get", "counter"), str(requests))
-        self.trial.expect("benchmark", CLIENTS, 4 * KIB)
+        self.trial.expect("benchmark", CLIENTS, 4 * KIB, share=share)
 
 
 def requests_for(trial):
@@ -56,6 +56,19 @@ def redis(trial):
     count_and_fetch(trial, server)
     trial.stop(server.process)
     trial.expect("server", CLIENTS + 1, 4 * KIB, peers=("benchmark", "cli"))
+
+
+@case(course=Course.RESTLESS)
+def redis_default_stall(trial):
+    """The server sleeps in mid-load, for longer than requests may stay unread."""
+    server = Redis(trial, "server")
+    requests = 4 * requests_for(trial)
+    benchmark = server.start_counting(requests)
+    trial.wait_until("the load has begun", lambda: int(server.ask("get", "counter") or 0) > 1000)
+    check_equal("the answer to DEBUG SLEEP", server.ask("debug", "sleep", 0.4), "OK")
+    server.finish_counting(benchmark, requests, share=0.5)
+    trial.stop(server.process)
+    trial.expect("server", CLIENTS, 4 * KIB, peers=("benchmark",), share=0.5)
 
 
 @case()

@@ -3,9 +3,10 @@
 import os
 
 import loads
-from harness import KIB, MIB, PEERS, case
+from harness import KIB, MIB, PEERS, Course, case
 
 PYTHON = "/usr/bin/python3"
+JAVA = ("java", "-XX:-UsePerfData", "-XX:TieredStopAtLevel=1")
 
 
 @case()
@@ -48,7 +49,19 @@ def python_asyncio(trial):
 
 @case()
 def java_nio(trial):
-    echo_once(trial, "java", "-XX:-UsePerfData", "-XX:TieredStopAtLevel=1", PEERS / "NioEcho.java")
+    echo_once(trial, *JAVA, PEERS / "NioEcho.java")
+
+
+@case(course=Course.RETURNS)
+def java_process_builder(trial):
+    """The server runs a command early in the stream, which then lasts for some seconds more."""
+    port = trial.port()
+    trial.seconds += 3
+    command = (*JAVA, PEERS / "NioEcho.java", trial.address, port, 6 * MIB)
+    server = trial.serve("server", port, *command)
+    loads.echo_with_socat(trial, port, share=0.5)
+    trial.finish(server)
+    trial.expect("server", 1, MIB, share=0.5)
 
 
 def browse_node(trial, *workers, **variables):
@@ -65,10 +78,10 @@ def node_http(trial):
     trial.expect("server", 5, 16 * KIB)
 
 
-@case(stays=["escape", "no-peer"])
+@case()
 def node_cluster(trial):
     browse_node(trial, 2, NODE_CLUSTER_SCHED_POLICY="rr")
-    trial.expect_reason("server", 5, "escape")
+    trial.expect("server", 5, 16 * KIB)
 
 
 @case()

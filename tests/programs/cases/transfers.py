@@ -5,7 +5,7 @@ import os
 import pwd
 import random
 
-from harness import MIB, PEERS, case, check, check_equal
+from harness import MIB, PEERS, Course, case, check, check_equal
 from loads import BLOCK
 
 from .runtimes import start_socat_echo
@@ -67,7 +67,7 @@ def scp(trial):
     trial.expect_reason("server", 2, "escape")
 
 
-@case(stays=["fork", "sandbox", "no-peer"])
+@case(stays=["fork", "sandbox", "no-peer"], course=Course.EITHER)
 def rsync(trial):
     """As root the daemon enters a chroot and becomes nobody in mid-stream."""
     port = trial.port()

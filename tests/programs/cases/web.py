@@ -4,7 +4,7 @@ import os
 import signal
 
 import loads
-from harness import KIB, MIB, case, check
+from harness import KIB, MIB, Course, case, check
 
 
 def start_nginx(trial, role, location="", listen=""):
@@ -40,6 +40,17 @@ def nginx(trial):
     loads.browse(trial, port)
     trial.stop(server, signal.SIGQUIT)
     trial.expect("server", 5, 16 * KIB)
+
+
+@case(course=Course.RESTLESS)
+def nginx_default_stall(trial):
+    """curl's reader pauses after each block, so any share of that download may go by TCP."""
+    port, server = start_nginx(trial, "server")
+    loads.finish_wrk(trial, loads.start_wrk(trial, port, trial.seconds))
+    trial.expect("wrk", 4, 16 * KIB, share=0.5)
+    trial.expect("curl", 1, loads.download_with_curl(trial, port), share=0)
+    trial.stop(server, signal.SIGQUIT)
+    trial.expect("server", 4, 16 * KIB, peers=("wrk",), share=0.5)
 
 
 @case()

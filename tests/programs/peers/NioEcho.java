@@ -6,19 +6,24 @@ import java.nio.channels.Selector;
 import java.nio.channels.ServerSocketChannel;
 import java.nio.channels.SocketChannel;
 
-/** NioEcho.java ADDRESS PORT: echoes one connection through a Selector, then exits. */
+/**
+ * NioEcho.java ADDRESS PORT [BYTES]: echoes one connection through a Selector, then exits. After so
+ * many bytes it runs a command.
+ */
 public class NioEcho {
-    public static void main(String[] arguments) throws IOException {
+    public static void main(String[] arguments) throws IOException, InterruptedException {
+        var spawnAt = arguments.length > 2 ? Long.parseLong(arguments[2]) : Long.MAX_VALUE;
         var address = new InetSocketAddress(arguments[0], Integer.parseInt(arguments[1]));
         try (var listener = ServerSocketChannel.open().bind(address);
              var selector = Selector.open();
              var channel = listener.accept()) {
             channel.configureBlocking(false);
-            echo(channel, channel.register(selector, SelectionKey.OP_READ));
+            echo(channel, channel.register(selector, SelectionKey.OP_READ), spawnAt);
         }
     }
 
-    private static void echo(SocketChannel channel, SelectionKey key) throws IOException {
+    private static void echo(SocketChannel channel, SelectionKey key, long untilSpawn)
+            throws IOException, InterruptedException {
         var buffer = ByteBuffer.allocateDirect(1 << 18);
         var ended = false;
         while (!ended || buffer.position() > 0) {
@@ -27,8 +32,14 @@ public class NioEcho {
             key.selector().select();
             key.selector().selectedKeys().clear();
             ended = ended || channel.read(buffer) < 0;
-            channel.write(buffer.flip());
+            untilSpawn -= channel.write(buffer.flip());
             buffer.compact();
+            if (untilSpawn <= 0) {
+                untilSpawn = Long.MAX_VALUE;
+                if (new ProcessBuilder("true").start().waitFor() != 0) {
+                    throw new IOException("the command failed");
+                }
+            }
         }
     }
 }

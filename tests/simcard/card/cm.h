@@ -25,10 +25,13 @@ struct id {
     uint32_t number;
     enum id_state state;
     bool owns_port;
-    bool in_call; /* a thread is blocked in one */
+    bool is_severed; /* by a failover */
+    bool in_call;    /* a thread is blocked in one */
     enum ibv_mtu path_mtu;
     unsigned unacknowledged_events;
     uint8_t ack_timeout;
+    uint8_t tos;           /* as the user has set it */
+    uint8_t traffic_class; /* in force: RoCE's is fixed with the route, iWARP's with the call */
     uint64_t last_message;
 
     uint32_t peer;

@@ -39,8 +39,10 @@ static struct packet *compose(struct id *id, const struct rdma_conn_param *param
 
 static void transmit(struct id *id, struct packet *packet, void (*arrive)(struct packet *packet))
 {
-    if (wire_carries(id->device))
-        wire_send(packet, id->last_message = wire_time(id->last_message), arrive);
+    const struct id *const peer = id_find(id->peer);
+
+    if (wire_carries(id->device) && !id->is_severed && !(peer && peer->is_severed))
+        wire_send(packet, id->last_message = wire_crossing(packet, id->last_message), arrive);
     else
         packet_discard(packet);
 }
@@ -71,6 +73,7 @@ static void join_iwarp(const struct id *id)
     if (!qp || qp->ibv.state == IBV_QPS_ERR)
         return;
     qp->peer = id->peer_queue_pair;
+    qp->traffic_class = id->traffic_class;
     qp->reads_in_limit = id->reads_in;
     qp->reads_out_limit = id->reads_out;
     qp->access = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE;
@@ -170,7 +173,7 @@ static void turn_away(struct packet *packet, const struct message *message)
     packet->to = packet->from;
     packet->status = STATUS_NOBODY_LISTENS;
     if (device && wire_carries(device))
-        wire_send(packet, wire_time(0), on_parting);
+        wire_send(packet, wire_crossing(packet, 0), on_parting);
     else
         packet_discard(packet);
 }
@@ -203,6 +206,9 @@ static void on_request(struct packet *packet)
         id_destination(id)->v4.sin_port ^= UINT16_MAX;
     id->state = ID_CALLED;
     id->path_mtu = caller->path_mtu;
+    /* As Chelsio's and Intel's drivers do for a listener that has no class. */
+    id->tos = listener->traffic_class ? listener->traffic_class : caller->traffic_class;
+    id->traffic_class = caller->traffic_class;
     id->retries = message->parameters.retry_count;
     id->ack_timeout = caller->ack_timeout;
     learn(id, caller->number, &message->parameters);
@@ -245,10 +251,15 @@ int rdma_connect(struct rdma_cm_id *rdma, struct rdma_conn_param *parameters)
     if (id_is_removed(id))
         return fail_with(ENODEV);
     REQUIRE(id->state == ID_ROUTED, "a connect before the route was resolved");
-    REQUIRE(queue_pair_find(parameters->qp_num), "a connect with no queue pair");
+    /* RoCE only passes the number on, and `shunt doctor` gives 0 in a call that nobody accepts. */
+    REQUIRE(queue_pair_find(parameters->qp_num) ||
+                (parameters->qp_num == 0 && !card.settings.iwarp),
+            "a connect with no queue pair");
     if (!depths_fit(parameters))
         return fail_with(EINVAL);
     id->state = ID_CALLING;
+    if (card.settings.iwarp)
+        id->traffic_class = id->tos;
     id->queue_pair = parameters->qp_num;
     id->retries = parameters->retry_count;
     transmit(id, compose(id, parameters, REQUEST_ROOM), on_request);
@@ -275,6 +286,7 @@ int rdma_accept(struct rdma_cm_id *rdma, struct rdma_conn_param *parameters)
     id->reads_out = parameters->initiator_depth;
     qp->unestablished = true;
     if (card.settings.iwarp) {
+        id->traffic_class = id->tos;
         qp->must_hear_first = true;
         join_iwarp(id);
     }
@@ -331,6 +343,8 @@ static int describe_init(const struct id *id, struct ibv_qp_attr *attributes)
 static int describe_connection(const struct id *id, struct ibv_qp_attr *attributes)
 {
     attributes->path_mtu = id->path_mtu;
+    attributes->ah_attr =
+        (struct ibv_ah_attr){.grh.traffic_class = id->traffic_class, .is_global = 1, .port_num = 1};
     attributes->dest_qp_num = id->peer_queue_pair;
     attributes->max_dest_rd_atomic = id->reads_in;
     attributes->max_rd_atomic = id->reads_out;
@@ -356,7 +370,7 @@ int rdma_init_qp_attr(struct rdma_cm_id *rdma, struct ibv_qp_attr *attributes, i
         *mask = describe_init(id, attributes);
     else if (card.settings.iwarp)
         *mask = IBV_QP_PORT;
-    else if (id->peer_queue_pair)
+    else if (id->peer_queue_pair || id->state == ID_CALLED)
         *mask = describe_connection(id, attributes);
     else
         return fail_with(EINVAL);

@@ -21,6 +21,7 @@ struct event {
 };
 
 static struct list ids;
+static struct table by_number;
 
 static struct channel *channel_of(struct rdma_event_channel *rdma)
 {
@@ -112,12 +113,11 @@ int rdma_ack_cm_event(struct rdma_cm_event *rdma)
 
 struct id *id_new(struct rdma_event_channel *channel, void *context)
 {
-    static uint32_t last_number;
     struct id *const id = allocate(sizeof *id);
 
     id->rdma = (struct rdma_cm_id){
         .channel = channel, .context = context, .ps = RDMA_PS_TCP, .qp_type = IBV_QPT_RC};
-    id->number = ++last_number;
+    id->number = table_add(&by_number, id);
     id->ack_timeout = DEFAULT_ACK_TIMEOUT;
     channel_of(channel)->ids++;
     list_append(&ids, &id->node);
@@ -140,6 +140,7 @@ static void free_id(struct id *id)
     handshake_abandon(id);
     channel_of(id->rdma.channel)->ids--;
     list_remove(&ids, &id->node);
+    table_remove(&by_number, id->number);
     card.counters.ids--;
     free(id);
 }
@@ -198,7 +199,7 @@ int rdma_destroy_id(struct rdma_cm_id *rdma)
 
 struct id *id_find(uint32_t number)
 {
-    FIND_ID(id, id->number == number);
+    return table_find(&by_number, number);
 }
 
 static struct id *id_bound_to(const union endpoint *address)
@@ -238,6 +239,10 @@ int rdma_set_option(struct rdma_cm_id *rdma, int level, int name, void *value, s
     if (name == RDMA_OPTION_ID_ACK_TIMEOUT) {
         REQUIRE(length == 1, "the ACK timeout is one byte");
         id_of(rdma)->ack_timeout = *(const uint8_t *)value;
+    }
+    if (name == RDMA_OPTION_ID_TOS) {
+        REQUIRE(length == 1, "the type of service is one byte");
+        id_of(rdma)->tos = *(const uint8_t *)value;
     }
     return 0;
 }
@@ -283,6 +288,7 @@ int rdma_listen(struct rdma_cm_id *rdma, int backlog)
         return fail_with(ENODEV);
     REQUIRE(id_of(rdma)->state == ID_BOUND, "only a bound id may listen");
     id_of(rdma)->state = ID_LISTENING;
+    id_of(rdma)->traffic_class = id_of(rdma)->tos;
     return 0;
 }
 
@@ -315,6 +321,7 @@ int rdma_resolve_route(struct rdma_cm_id *rdma, int timeout_ms)
     REQUIRE(id->state == ID_ADDRESSED, "a route was resolved before its address");
     id->state = ID_ROUTED;
     id->path_mtu = device_mtu(id->device);
+    id->traffic_class = id->tos;
     id_announce(id, RDMA_CM_EVENT_ROUTE_RESOLVED, 0);
     return 0;
 }
@@ -339,5 +346,18 @@ void cm_remove_device(void)
         if (id->state != ID_CALLED && id->state != ID_ENDED)
             id_announce(id, RDMA_CM_EVENT_DEVICE_REMOVAL, 0);
         id->state = ID_ENDED;
+    }
+}
+
+void cm_change_address(unsigned device)
+{
+    LIST_EACH (node, &ids) {
+        struct id *const id = CONTAINER_OF(node, struct id, node);
+
+        if (!id->device || device_index(id->device) != device || id->state == ID_ENDED)
+            continue;
+        id->is_severed = id->state >= ID_CALLING;
+        if (id->state != ID_CALLED)
+            id_announce(id, RDMA_CM_EVENT_ADDR_CHANGE, 0);
     }
 }

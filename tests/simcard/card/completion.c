@@ -105,9 +105,14 @@ struct ibv_cq *ibv_create_cq(struct ibv_context *context, int size, void *cq_con
                              struct ibv_comp_channel *channel, int vector)
 {
     INSIDE_CARD;
-    const size_t pinned = card.settings.pins_queues ? roundup(size * PINNED_PER_ENTRY, PAGE) : 0;
 
-    REQUIRE(size > 0 && size <= MAX_COMPLETIONS && vector == 0, "a CQ of %d entries", size);
+    REQUIRE(size > 0 && size <= MAX_COMPLETIONS, "a CQ of %d entries", size);
+    REQUIRE(vector >= 0 && vector < context->num_comp_vectors, "there is no completion vector %d",
+            vector);
+
+    const size_t ring = roundup(power_of_two_above((size_t)size + 1) * PINNED_PER_ENTRY, PAGE);
+    const size_t pinned = card.settings.pins_queues ? ring : 0;
+
     if (device_is_removed(context))
         return refuse(EIO);
     if (!memory_pin(pinned))
@@ -121,6 +126,7 @@ struct ibv_cq *ibv_create_cq(struct ibv_context *context, int size, void *cq_con
     queue->pinned = pinned;
     if (channel)
         channel->refcnt++;
+    card.counters.vectors_used |= 1U << vector;
     card.counters.completion_queues++;
     return &queue->ibv;
 }

@@ -99,8 +99,12 @@ struct ibv_context *ibv_open_device(struct ibv_device *device)
                 .req_notify_cq = completion_arm},
         .cmd_fd = command_fd,
         .async_fd = mailbox_open(&context->events),
-        .num_comp_vectors = 1,
+        .num_comp_vectors = SIMCARD_VECTORS,
     };
+    if (card.settings.windows & SIMCARD_ALLOCATES_WINDOWS) {
+        context->ibv.ops.alloc_mw = window_allocate;
+        context->ibv.ops.dealloc_mw = window_free;
+    }
     if (context->ibv.async_fd < 0) {
         close(command_fd);
         free(context);
@@ -145,11 +149,12 @@ struct ibv_context *device_for(const struct sockaddr *address)
         address->sa_family == AF_INET
             ? ntohl(((const struct sockaddr_in *)address)->sin_addr.s_addr) % DEVICE_COUNT
             : ((const struct sockaddr_in6 *)address)->sin6_addr.s6_addr[15] % DEVICE_COUNT;
+    struct ibv_device *const device = device_at(index);
 
     if (removed[index])
         return refuse(ENODEV);
     if (!kept[index])
-        kept[index] = ibv_open_device(device_at(index));
+        kept[index] = ibv_open_device(device);
     return kept[index];
 }
 
@@ -169,6 +174,10 @@ int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *attrib
         .max_qp_init_rd_atom = card.settings.max_reads,
         .phys_port_cnt = 1,
     };
+    if (card.settings.windows & SIMCARD_ADVERTISES_WINDOWS) {
+        attributes->device_cap_flags = IBV_DEVICE_MEM_WINDOW | IBV_DEVICE_MEM_WINDOW_TYPE_2B;
+        attributes->max_mw = TABLE_SLOTS;
+    }
     return device_is_removed(context) ? EIO : 0;
 }
 

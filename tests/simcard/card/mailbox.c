@@ -1,4 +1,5 @@
 /* Event queues behind descriptors. */
+#include "base/sys.h"
 #include "tests/simcard/card/card.h"
 
 #include <fcntl.h>
@@ -27,7 +28,12 @@ void mailbox_close(struct mailbox *mailbox)
 
 static void ring(const struct mailbox *mailbox)
 {
-    REQUIRE(eventfd_write(mailbox->bell, 1) == 0, "somebody closed a descriptor of the card's");
+    /* Only on the others can a post be a cancellation point. */
+    const bool has_rung = card.settings.vendor == MELLANOX
+                              ? sys_write(mailbox->bell, &(uint64_t){1}, sizeof(uint64_t)) > 0
+                              : eventfd_write(mailbox->bell, 1) == 0;
+
+    REQUIRE(has_rung, "somebody closed a descriptor of the card's");
 }
 
 void mailbox_put(struct mailbox *mailbox, struct list_node *event)

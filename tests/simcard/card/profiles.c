@@ -5,26 +5,32 @@
 #include <string.h>
 
 #define ANY_INLINE UINT32_MAX
+#define UNADVERTISED_WINDOWS (SIMCARD_ALLOCATES_WINDOWS | SIMCARD_BINDS_WINDOWS)
 
 static const struct profile {
     const char *name;
     uint32_t vendor;
     bool iwarp;
     uint32_t max_inline;
+    unsigned windows;
     unsigned quirks;
 } profiles[] = {
-    {"mellanox", 0x02c9, false, 220, 0},
-    {"broadcom-44", 0x14e4, false, 96, SIMCARD_SPACES_INLINE_PIECES | SIMCARD_REFUSES_LARGE_MTU},
-    {"broadcom-56", 0x14e4, false, 96, SIMCARD_SPOILS_PUSHES | SIMCARD_REFUSES_LARGE_MTU},
-    {"intel-roce", 0x8086, false, 101, SIMCARD_INLINES_FIRST_PIECE},
-    {"intel-iwarp", 0x8086, true, 48, SIMCARD_INLINES_FIRST_PIECE | SIMCARD_ACCEPT_WAITS},
-    {"chelsio", 0x1425, true, 220, SIMCARD_CHOKES_ON_SOLICITED},
-    {"mana", 0x1414, false, 220, SIMCARD_ARMS_FOR_ALL_ONLY | SIMCARD_IGNORES_INLINE},
-    {"soft-iwarp", 0x626d74, true, 80, SIMCARD_RAISES_SIGPIPE},
-    {"unknown-iwarp", 0, true, ANY_INLINE, 0},
-    {"unknown-roce", 0, false, ANY_INLINE, 0},
+    {"mellanox", MELLANOX, false, 220, SIMCARD_HAS_WINDOWS, 0},
+    {"broadcom-44", 0x14e4, false, 96, SIMCARD_ADVERTISES_WINDOWS,
+     SIMCARD_SPACES_INLINE_PIECES | SIMCARD_REFUSES_LARGE_MTU},
+    {"broadcom-56", 0x14e4, false, 96, SIMCARD_ADVERTISES_WINDOWS,
+     SIMCARD_SPOILS_PUSHES | SIMCARD_REFUSES_LARGE_MTU},
+    {"intel-roce", 0x8086, false, 101, UNADVERTISED_WINDOWS, SIMCARD_INLINES_FIRST_PIECE},
+    {"intel-iwarp", 0x8086, true, 48, UNADVERTISED_WINDOWS,
+     SIMCARD_INLINES_FIRST_PIECE | SIMCARD_ACCEPT_WAITS},
+    {"chelsio", 0x1425, true, 220, 0, SIMCARD_CHOKES_ON_SOLICITED},
+    {"mana", 0x1414, false, 220, SIMCARD_ALLOCATES_WINDOWS,
+     SIMCARD_ARMS_FOR_ALL_ONLY | SIMCARD_IGNORES_INLINE},
+    {"soft-iwarp", 0x626d74, true, 80, 0, SIMCARD_RAISES_SIGPIPE},
+    {"unknown-iwarp", 0, true, ANY_INLINE, SIMCARD_HAS_WINDOWS, 0},
+    {"unknown-roce", 0, false, ANY_INLINE, SIMCARD_HAS_WINDOWS, 0},
     /* An odd count lets each meet both address families, which also go by the seed. */
-    {"unknown-roce", 0, false, 0, 0},
+    {"unknown-roce", 0, false, 0, 0, 0},
 };
 
 static const struct profile *profile_for(uint64_t seed)
@@ -54,6 +60,7 @@ struct simcard_settings simcard_pick(uint64_t seed)
     settings.profile = profile->name;
     settings.vendor = profile->vendor;
     settings.iwarp = profile->iwarp;
+    settings.windows = profile->windows;
     settings.quirks = profile->quirks;
     settings.max_inline = profile->max_inline == ANY_INLINE ? CHANCE_PICK(&chance, inline_limits)
                                                             : profile->max_inline;

@@ -1,122 +1,21 @@
 /*
- * Sends and Reads on their way. A Send departs, arrives and, on RoCE, is acknowledged; on iWARP it
- * completes as it departs. A Read is served in pieces after all earlier Sends have arrived, and
- * later Sends do not wait for it.
+ * Requests leave in order. A Send or Write departs, arrives and is acknowledged. On RoCE that
+ * completes it; on iWARP it completes as it departs. A long Write lands piece by piece.
  */
-#include "tests/simcard/card/card.h"
+#include "tests/simcard/card/path.h"
 
 #include <string.h>
 
-#define READ_PIECE 65536
-
-static struct queue_pair *working(uint32_t number)
-{
-    struct queue_pair *const qp = queue_pair_find(number);
-
-    return qp && (qp->ibv.state == IBV_QPS_RTR || qp->ibv.state == IBV_QPS_RTS) ? qp : NULL;
-}
-
-/* The queue pair at which a packet arrives, unless it is lost. */
-static struct queue_pair *destination(const struct queue_pair *from)
-{
-    struct queue_pair *const to = working(from->peer);
-
-    return to && to->peer == from->ibv.qp_num && !from->timing_out &&
-                   wire_carries(from->ibv.context)
-               ? to
-               : NULL;
-}
-
-/* Whether a message fits the way from one RoCE queue pair to the other. */
-static bool passes(const struct queue_pair *from, const struct queue_pair *to, uint32_t length)
-{
-    if (card.settings.iwarp)
-        return true;
-    REQUIRE(from->path_mtu == to->path_mtu, "the two ends have different path MTUs");
-
-    const uint32_t largest = MIN(length, mtu_bytes(from->path_mtu));
-    const bool fits =
-        largest <= card.settings.hop_mtu && largest <= mtu_bytes(device_mtu(to->ibv.context));
-
-    card.counters.oversized_packets += !fits;
-    return fits;
-}
-
-/* The sender of a packet. If it has failed or gone, so has the packet. */
-static struct queue_pair *origin(struct packet *packet)
-{
-    struct queue_pair *const qp = working(packet->from);
-
-    if (!qp)
-        packet_discard(packet);
-    return qp;
-}
-
-static void give_up(struct packet *packet)
-{
-    struct queue_pair *const qp = origin(packet);
-
-    if (!qp)
-        return;
-    queue_pair_fail(qp, (enum ibv_wc_status)packet->status);
-    packet_discard(packet);
-}
-
-/* RoCE runs out of retries. iWARP's TCP would go on for many minutes. */
-static void lose(struct queue_pair *qp, struct packet *packet)
-{
-    if (card.settings.iwarp || qp->timing_out) {
-        packet_discard(packet);
-        return;
-    }
-    qp->timing_out = true;
-    packet->status = IBV_WC_RETRY_EXC_ERR;
-    wire_send(packet, clock_now() + qp->patience, give_up);
-}
-
-static void answer(struct queue_pair *qp, const struct queue_pair *peer, struct packet *packet,
-                   void (*arrive)(struct packet *packet))
-{
-    if (wire_carries(peer->ibv.context))
-        wire_send(packet, qp->last_answer = wire_time(qp->last_answer), arrive);
-    else
-        lose(qp, packet);
-}
-
-static void reject(struct queue_pair *qp, struct queue_pair *peer, struct packet *packet,
-                   enum ibv_wc_status status)
-{
-    device_raise(&peer->ibv, IBV_EVENT_QP_ACCESS_ERR);
-    queue_pair_fail(peer, IBV_WC_WR_FLUSH_ERR);
-    packet->status = status;
-    answer(qp, peer, packet, give_up);
-}
-
-static void finish(struct queue_pair *qp, uint64_t index)
-{
-    queue_pair_request(qp, index)->finished = true;
-    queue_pair_complete(qp);
-}
-
 static void acknowledge(struct packet *packet)
 {
-    struct queue_pair *const qp = origin(packet);
+    struct queue_pair *const qp = path_origin(packet);
 
     if (!qp)
         return;
-    finish(qp, packet->index);
-    packet_discard(packet);
-}
-
-static void hear(struct queue_pair *qp)
-{
-    qp->must_hear_first = false;
-    if (!qp->unestablished)
-        return;
-    qp->unestablished = false;
-    card.counters.early_arrivals++;
+    qp->in_flight -= packet->payload;
     if (!card.settings.iwarp)
-        device_raise(&qp->ibv, IBV_EVENT_COMM_EST);
+        queue_pair_finish(qp, packet->index);
+    packet_discard(packet);
 }
 
 static void place(struct queue_pair *qp, const struct packet *packet)
@@ -131,7 +30,7 @@ static void place(struct queue_pair *qp, const struct packet *packet)
     REQUIRE(memory_allows(qp->ibv.pd, receive->piece.lkey, receive->piece.addr, packet->length, 0),
             "a receive buffer was deregistered while it was posted");
     if (packet->length > 0)
-        memcpy((void *)(uintptr_t)receive->piece.addr, packet->bytes, packet->length);
+        card_copy((void *)(uintptr_t)receive->piece.addr, packet->bytes, packet->length);
     completion_add(qp->ibv.recv_cq, &wc, NULL, 0, packet->solicited);
 }
 
@@ -144,6 +43,15 @@ static const char *lack_of_room(const struct queue_pair *qp, uint32_t length)
     return NULL;
 }
 
+static void fail_receive(struct queue_pair *qp)
+{
+    const struct ibv_wc wc = {.wr_id = qp->receives[qp->receives_used++ % qp->cap.max_recv_wr].id,
+                              .status = IBV_WC_LOC_LEN_ERR,
+                              .qp_num = qp->ibv.qp_num};
+
+    completion_add(qp->ibv.recv_cq, &wc, NULL, 0, false);
+}
+
 static void show_to_tap(struct packet *packet)
 {
     struct simcard_message message = {packet->from, packet->to, packet->bytes, packet->length};
@@ -152,36 +60,67 @@ static void show_to_tap(struct packet *packet)
     packet->length = MIN(packet->length, message.length);
 }
 
-static void deliver(struct packet *packet)
+static enum ibv_wc_status take_send(const struct queue_pair *qp, struct queue_pair *peer,
+                                    const struct packet *packet)
 {
-    struct queue_pair *const qp = origin(packet);
-
-    if (!qp)
-        return;
-    if (card.tap && destination(qp))
-        show_to_tap(packet);
-
-    struct queue_pair *const peer = destination(qp);
-
-    if (!peer || !passes(qp, peer, packet->length)) {
-        lose(qp, packet);
-        return;
-    }
-
     const char *const fault = lack_of_room(peer, packet->length);
 
     if (fault) {
         REQUIRE(qp->excused || peer->excused, "%s", fault);
-        reject(qp, peer, packet, IBV_WC_REM_INV_REQ_ERR);
+        if (peer->receives_used < peer->receives_posted)
+            fail_receive(peer);
+        return IBV_WC_REM_INV_REQ_ERR;
+    }
+    path_hear(peer);
+    place(peer, packet);
+    return IBV_WC_SUCCESS;
+}
+
+static enum ibv_wc_status take_write(struct queue_pair *peer, const struct packet *packet)
+{
+    const uint64_t address = packet->address + packet->offset;
+
+    if (path_needs_key(packet->piece) &&
+        !simcard_reaches(peer->ibv.qp_num, packet->key, address, packet->piece, true)) {
+        card.counters.access_errors++;
+        return IBV_WC_REM_ACCESS_ERR;
+    }
+    path_hear(peer);
+    if (packet->piece > 0)
+        card_copy((void *)(uintptr_t)address, packet->bytes + packet->offset, packet->piece);
+    return IBV_WC_SUCCESS;
+}
+
+static void deliver(struct packet *packet)
+{
+    struct queue_pair *const qp = path_origin(packet);
+
+    if (!qp)
+        return;
+    if (card.tap && !packet->is_write && path_destination(qp))
+        show_to_tap(packet);
+
+    struct queue_pair *const peer = path_destination(qp);
+
+    if (!peer || !path_passes(qp, peer, packet->length)) {
+        path_lose(qp, packet);
+        return;
+    }
+
+    const enum ibv_wc_status status =
+        packet->is_write ? take_write(peer, packet) : take_send(qp, peer, packet);
+
+    if (status != IBV_WC_SUCCESS) {
+        path_reject(qp, peer, packet, status);
         return;
     }
     card.counters.overtaken_reads += qp->last_read > packet->due && qp->reads_out > 0;
-    hear(peer);
-    place(peer, packet);
-    if (card.settings.iwarp)
+    if (packet->is_partial)
         packet_discard(packet);
+    else if (card.settings.iwarp && card.settings.round_trip == 0)
+        acknowledge(packet);
     else
-        answer(qp, peer, packet, acknowledge);
+        path_answer(qp, peer, packet, acknowledge);
 }
 
 static void check_source(const struct queue_pair *qp, const struct packet *packet)
@@ -203,85 +142,103 @@ static void check_source(const struct queue_pair *qp, const struct packet *packe
     }
 }
 
-static void depart(struct packet *packet)
+static void launch(struct queue_pair *qp, struct packet *packet)
 {
-    struct queue_pair *const qp = origin(packet);
+    wire_send(packet, qp->last_arrival = wire_crossing(packet, qp->last_arrival), deliver);
+}
 
-    if (!qp)
+static void launch_part(struct queue_pair *qp, const struct packet *write)
+{
+    struct packet *const part = packet_new(write->bytes + write->offset, write->piece);
+
+    part->from = write->from;
+    part->to = write->to;
+    part->due = write->due;
+    part->is_write = part->is_partial = true;
+    part->key = write->key;
+    part->address = write->address + write->offset;
+    part->piece = write->piece;
+    launch(qp, part);
+}
+
+/* The next piece of a Send or Write has left the port. */
+static void emit(struct queue_pair *qp, struct packet *packet)
+{
+    if (packet->offset + packet->piece < packet->length) {
+        if (packet->is_write)
+            launch_part(qp, packet);
+        packet->offset += packet->piece;
+        list_prepend(&qp->outgoing, &packet->node);
         return;
+    }
     check_source(qp, packet);
     if (card.settings.iwarp)
-        finish(qp, packet->index);
-    wire_send(packet, qp->last_arrival = wire_time(qp->last_arrival), deliver);
+        queue_pair_finish(qp, packet->index);
+    launch(qp, packet);
 }
 
-static bool may_read(const struct queue_pair *peer, const struct send_request *request)
-{
-    /* Only RoCE promises not to look at the key of an empty Read. */
-    if (request->length == 0 && !card.settings.iwarp)
-        return true;
-    return peer->reads_in_limit > 0 &&
-           simcard_reaches(peer->ibv.qp_num, request->wr.wr.rdma.rkey,
-                           request->wr.wr.rdma.remote_addr, request->length, false);
-}
+static void drain(struct queue_pair *qp);
 
-static void copy_piece(const struct send_request *request, struct packet *packet)
+static void on_piece_sent(struct packet *packet)
 {
-    const uint32_t length = MIN(request->length - packet->length, READ_PIECE);
-
-    if (length > 0)
-        memcpy((char *)(uintptr_t)request->pieces[0].addr + packet->length,
-               (const char *)(uintptr_t)request->wr.wr.rdma.remote_addr + packet->length, length);
-    packet->length += length;
-}
-
-/* The packet's length counts the bytes that have been read. */
-static void serve_read(struct packet *packet)
-{
-    struct queue_pair *const qp = origin(packet);
+    struct queue_pair *const qp = path_origin(packet);
 
     if (!qp)
         return;
+    qp->is_at_port = false;
+    qp->last_sent = packet->due;
+    emit(qp, packet);
+    drain(qp);
+}
 
-    const struct send_request *const request = queue_pair_request(qp, packet->index);
-    const struct ibv_sge *const sink = request->pieces;
-    struct queue_pair *const peer = destination(qp);
+static void send_piece(struct queue_pair *qp, struct packet *packet)
+{
+    const uint32_t left = packet->length - packet->offset;
 
-    if (!peer || !wire_carries(peer->ibv.context) || !passes(peer, qp, request->length)) {
-        lose(qp, packet);
-        return;
-    }
-    hear(peer);
-    REQUIRE(qp->reads_out <= peer->reads_in_limit || qp->excused || peer->excused,
-            "%u Reads in flight, where the peer serves %u", qp->reads_out, peer->reads_in_limit);
-    REQUIRE(!request->length || memory_allows(qp->ibv.pd, sink->lkey, sink->addr, sink->length, 0),
-            "the sink of a Read was deregistered before its completion");
-    if (!may_read(peer, request)) {
-        card.counters.access_errors++;
-        reject(qp, peer, packet, IBV_WC_REM_ACCESS_ERR);
-        return;
-    }
-    copy_piece(request, packet);
-    if (packet->length < request->length) {
-        wire_send(packet, qp->last_read = wire_time(qp->last_read), serve_read);
-        return;
-    }
-    qp->reads_out--;
-    finish(qp, packet->index);
+    qp->is_at_port = port_is_limited();
+    packet->piece = qp->is_at_port || (packet->is_write && packet->due) ? path_piece(left) : left;
+    if (qp->is_at_port)
+        port_send(qp, packet, on_piece_sent);
+    else
+        emit(qp, packet);
+}
+
+static void work_locally(struct queue_pair *qp, struct packet *packet, const struct ibv_send_wr *wr)
+{
+    if (wr->opcode == IBV_WR_BIND_MW)
+        window_bind(qp, packet);
+    else
+        window_invalidate(qp, wr->invalidate_rkey);
+    queue_pair_finish(qp, packet->index);
     packet_discard(packet);
-    transport_start(qp);
 }
 
-static void depart_read(struct packet *packet)
+static void drain(struct queue_pair *qp)
 {
-    struct queue_pair *const qp = origin(packet);
+    while (!qp->is_at_port && qp->outgoing.first) {
+        struct packet *const packet = packet_take(&qp->outgoing);
+        const struct ibv_send_wr *const wr = &queue_pair_request(qp, packet->index)->wr;
+
+        packet->due = MAX(packet->due, qp->last_sent);
+        if (wr->opcode == IBV_WR_RDMA_READ)
+            read_launch(qp, packet);
+        else if (opcode_is_local(wr->opcode))
+            work_locally(qp, packet, wr);
+        else
+            send_piece(qp, packet);
+    }
+}
+
+static void depart(struct packet *packet)
+{
+    struct queue_pair *const qp = path_origin(packet);
 
     if (!qp)
         return;
-    qp->last_read = wire_time(MAX(qp->last_read, qp->last_arrival));
-    if (qp->last_read != 0)
-        qp->last_read += chance_below(&card.chance, 2 * card.settings.delay);
-    wire_send(packet, qp->last_read, serve_read);
+    if (packet->due == 0 && (port_is_limited() || qp->last_sent != 0))
+        packet->due = clock_now();
+    list_append(&qp->outgoing, &packet->node);
+    drain(qp);
 }
 
 static bool must_wait(const struct queue_pair *qp, const struct send_request *request)
@@ -295,23 +252,23 @@ void transport_start(struct queue_pair *qp)
 {
     while (qp->started < qp->posted && !must_wait(qp, queue_pair_request(qp, qp->started))) {
         const struct send_request *const request = queue_pair_request(qp, qp->started);
-        const bool is_read = request->wr.opcode == IBV_WR_RDMA_READ;
         struct packet *const packet = request->waiting;
 
         packet->from = qp->ibv.qp_num;
         packet->to = qp->peer;
         packet->index = qp->started++;
-        qp->reads_out += is_read;
+        packet->payload = request->length;
+        qp->reads_out += request->wr.opcode == IBV_WR_RDMA_READ;
         qp->last_departure = wire_time(qp->last_departure);
-        wire_send(packet, qp->last_departure, is_read ? depart_read : depart);
+        wire_send(packet, qp->last_departure, depart);
     }
 }
 
 static void close_connection(struct packet *packet)
 {
-    struct queue_pair *const qp = working(packet->to);
+    struct queue_pair *const qp = path_end(packet->to);
 
-    if (qp)
+    if (qp && !qp->is_severed)
         queue_pair_fail(qp, IBV_WC_WR_FLUSH_ERR);
     packet_discard(packet);
 }
@@ -321,11 +278,11 @@ void transport_hang_up(struct queue_pair *qp)
     if (!card.settings.iwarp || qp->ibv.state != IBV_QPS_RTS || !qp->peer)
         return;
     cm_disconnected(qp->ibv.qp_num);
-    if (!wire_carries(qp->ibv.context))
+    if (!path_carries(qp))
         return;
 
     struct packet *const packet = packet_new(NULL, 0);
 
     packet->to = qp->peer;
-    wire_send(packet, wire_time(qp->last_arrival), close_connection);
+    wire_send(packet, wire_crossing(packet, qp->last_arrival), close_connection);
 }

@@ -9,16 +9,13 @@
 #define HICCUP_ODDS 200
 #define HICCUP_FACTOR 30
 
-static struct list in_flight; /* by time */
+static struct packet **in_flight; /* a binary heap, by time and then in order of sending */
+static size_t in_flight_count, in_flight_room;
 static struct list spare;
+static bool is_cut;
 static bool deaf_to[DEVICE_COUNT];
 static pthread_cond_t earlier_packet = PTHREAD_COND_INITIALIZER;
 static uint64_t alarm_time = NEVER;
-
-static struct packet *packet_of(struct list_node *node)
-{
-    return node ? CONTAINER_OF(node, struct packet, node) : NULL;
-}
 
 /* Packets are reused, so that a steady stream allocates nothing. */
 struct packet *packet_new(const void *bytes, uint32_t length)
@@ -43,6 +40,15 @@ void packet_discard(struct packet *packet)
     list_append(&spare, &packet->node);
 }
 
+struct packet *packet_take(struct list *packets)
+{
+    struct packet *const packet = packet_of(packets->first);
+
+    if (packet)
+        list_remove(packets, &packet->node);
+    return packet;
+}
+
 uint64_t wire_time(uint64_t after)
 {
     uint64_t longest = card.settings.delay;
@@ -57,6 +63,53 @@ uint64_t wire_time(uint64_t after)
     return due > after ? due : after;
 }
 
+uint64_t wire_crossing(const struct packet *packet, uint64_t after)
+{
+    if (card.settings.round_trip == 0)
+        return wire_time(after);
+
+    const uint64_t entered = packet->due ? packet->due : clock_now();
+
+    return wire_time(MAX(after, entered + card.settings.round_trip / 2));
+}
+
+static bool precedes(const struct packet *one, const struct packet *other)
+{
+    return one->due != other->due ? one->due < other->due : one->serial < other->serial;
+}
+
+static void insert_by_time(struct packet *packet)
+{
+    static uint64_t serial;
+    size_t at = in_flight_count++;
+
+    if (at == in_flight_room) {
+        in_flight_room = 2 * at + 1;
+        in_flight = reallocarray(in_flight, in_flight_room, sizeof(struct packet *));
+        REQUIRE(in_flight, "out of memory");
+    }
+    packet->serial = serial++;
+    for (; at > 0 && precedes(packet, in_flight[(at - 1) / 2]); at = (at - 1) / 2)
+        in_flight[at] = in_flight[(at - 1) / 2];
+    in_flight[at] = packet;
+}
+
+static struct packet *take_earliest(void)
+{
+    struct packet *const earliest = in_flight[0];
+    struct packet *const last = in_flight[--in_flight_count];
+    size_t at = 0;
+
+    for (size_t child = 1; child < in_flight_count; at = child, child = 2 * child + 1) {
+        child += child + 1 < in_flight_count && precedes(in_flight[child + 1], in_flight[child]);
+        if (precedes(last, in_flight[child]))
+            break;
+        in_flight[at] = in_flight[child];
+    }
+    in_flight[at] = last;
+    return earliest;
+}
+
 static void *keep_time(void *unused)
 {
     prctl(PR_SET_NAME, "simcard");
@@ -64,7 +117,7 @@ static void *keep_time(void *unused)
     card_enter();
     for (;;) {
         wire_advance();
-        alarm_time = in_flight.first ? packet_of(in_flight.first)->due : NEVER;
+        alarm_time = in_flight_count > 0 ? in_flight[0]->due : NEVER;
 
         const struct timespec until = {(time_t)(alarm_time / SECOND), (long)(alarm_time % SECOND)};
 
@@ -89,25 +142,6 @@ static void start_clock(void)
     pthread_detach(thread);
 }
 
-static void insert_by_time(struct packet *packet)
-{
-    struct list later = {0};
-
-    while (in_flight.last && packet_of(in_flight.last)->due > packet->due) {
-        struct list_node *const node = in_flight.last;
-
-        list_remove(&in_flight, node);
-        list_append(&later, node);
-    }
-    list_append(&in_flight, &packet->node);
-    while (later.last) {
-        struct list_node *const node = later.last;
-
-        list_remove(&later, node);
-        list_append(&in_flight, node);
-    }
-}
-
 void wire_send(struct packet *packet, uint64_t due, void (*arrive)(struct packet *packet))
 {
     packet->due = due;
@@ -122,15 +156,14 @@ void wire_send(struct packet *packet, uint64_t due, void (*arrive)(struct packet
 
 static bool is_due(const struct packet *packet)
 {
-    return packet && (packet->due == 0 || packet->due <= clock_now());
+    return packet->due == 0 || packet->due <= clock_now();
 }
 
 void wire_advance(void)
 {
-    while (is_due(packet_of(in_flight.first))) {
-        struct packet *const packet = packet_of(in_flight.first);
+    while (in_flight_count > 0 && is_due(in_flight[0])) {
+        struct packet *const packet = take_earliest();
 
-        list_remove(&in_flight, &packet->node);
         if (card.counters.packets++ >= card.settings.cut_after && card.settings.cut)
             simcard_cut();
         packet->arrive(packet);
@@ -147,15 +180,35 @@ void simcard_cut(void)
     INSIDE_CARD;
     const enum simcard_cut cut = card.settings.cut;
 
-    if (cut == SIMCARD_NO_CUT || card.counters.cuts > 0)
+    if (cut == SIMCARD_NO_CUT || is_cut)
         return;
     if (cut == SIMCARD_KILL) {
-        card.counters.cuts = queue_pair_kill_all();
+        is_cut = queue_pair_kill_all();
+        card.counters.cuts += is_cut;
         return;
     }
-    card.counters.cuts = 1;
+    is_cut = true;
+    card.counters.cuts++;
     for (unsigned device = 0; device < DEVICE_COUNT; device++)
         deaf_to[device] = cut != SIMCARD_ONE_WAY || device == card.settings.cut_device;
     if (cut == SIMCARD_REMOVAL)
         device_remove(card.settings.cut_device);
+}
+
+void simcard_fail_over(unsigned device)
+{
+    INSIDE_CARD;
+
+    card.counters.failovers++;
+    queue_pair_sever_all(device);
+    cm_change_address(device);
+}
+
+void simcard_mend(void)
+{
+    INSIDE_CARD;
+
+    is_cut = false;
+    memset(deaf_to, 0, sizeof deaf_to);
+    queue_pair_strand_losers();
 }

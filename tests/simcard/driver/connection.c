@@ -7,7 +7,8 @@
 #include <stdio.h>
 #include <string.h>
 
-#define MAX_CONNECTIONS 8
+#define MAX_CONNECTIONS 1024
+#define MOST_DESCRIBED 24
 #define EXCHANGE_SIZE 96
 
 /* The suite gives its namespace these. Their last bits put the two ends on different devices. */
@@ -22,9 +23,32 @@ static size_t connection_count;
 /* libc's own function, behind the preload's back. */
 #define PLAIN(name) ((__typeof__(&name))dlsym(dlopen("libc.so.6", RTLD_LAZY), #name)) /* NOLINT */
 
-static int bound_socket(enum side side, bool plain, union endpoint *address)
+struct recipe {
+    enum side plain;
+    bool is_elsewhere;
+    int classes[SIDES];
+};
+
+static void set_class(int fd, int traffic_class)
 {
-    const bool v6 = trial.seed % 4 == 0;
+    int family = AF_INET;
+
+    getsockopt(fd, SOL_SOCKET, SO_DOMAIN, &family, &(socklen_t){sizeof family});
+    EXPECT(setsockopt(fd, family == AF_INET ? IPPROTO_IP : IPPROTO_IPV6,
+                      family == AF_INET ? IP_TOS : IPV6_TCLASS, &traffic_class,
+                      sizeof traffic_class) == 0,
+           "cannot set the class: %s", strerror(errno));
+}
+
+void end_set_class(const struct end *end, int traffic_class)
+{
+    set_class(end->fd, traffic_class);
+}
+
+static int bound_socket(enum side side, const struct recipe *recipe, union endpoint *address)
+{
+    const bool plain = recipe->plain == side;
+    const bool v6 = (trial.seed % 4 == 0) != recipe->is_elsewhere;
     const int family = v6 ? AF_INET6 : AF_INET;
     const int fd = (plain ? PLAIN(socket) : socket)(family, SOCK_STREAM, 0);
     socklen_t length = v6 ? sizeof address->v6 : sizeof address->v4;
@@ -35,6 +59,8 @@ static int bound_socket(enum side side, bool plain, union endpoint *address)
     EXPECT(fd >= 0 && bind(fd, &address->any, length) == 0 &&
                getsockname(fd, &address->any, &length) == 0,
            "cannot bind to %s: %s", addresses[v6][side], strerror(errno));
+    if (recipe->classes[side])
+        set_class(fd, recipe->classes[side]);
     return fd;
 }
 
@@ -51,12 +77,13 @@ static void start_end(struct connection *connection, enum side side, int fd)
     end->pattern = chance_next(&trial.chance);
 }
 
-struct connection *connection_open(enum side plain)
+static struct connection *open_as(struct recipe recipe)
 {
+    const enum side plain = recipe.plain;
     struct connection *const connection = &connections[connection_count];
     union endpoint server, client;
-    const int listener = bound_socket(ACCEPTOR, plain == ACCEPTOR, &server);
-    const int connector = bound_socket(CONNECTOR, plain == CONNECTOR, &client);
+    const int listener = bound_socket(ACCEPTOR, &recipe, &server);
+    const int connector = bound_socket(CONNECTOR, &recipe, &client);
     const socklen_t length = endpoint_length(&server);
 
     EXPECT(connection_count < MAX_CONNECTIONS, "too many connections");
@@ -69,6 +96,21 @@ struct connection *connection_open(enum side plain)
     close(listener);
     connection_count++;
     return connection;
+}
+
+struct connection *connection_open(enum side plain)
+{
+    return open_as((struct recipe){.plain = plain});
+}
+
+struct connection *connection_open_elsewhere(void)
+{
+    return open_as((struct recipe){.plain = NEITHER, .is_elsewhere = true});
+}
+
+struct connection *connection_open_in_classes(const int classes[SIDES])
+{
+    return open_as((struct recipe){.plain = NEITHER, .classes = {classes[0], classes[1]}});
 }
 
 static bool ask_shunt(const struct end *end, struct record *record)
@@ -99,6 +141,15 @@ void end_escape(struct end *end)
 
     EXPECT(record.sending_on == CARRIER_TCP && record.receiving_on == CARRIER_TCP,
            "the %s did not escape", end->name);
+}
+
+void end_expect_tcp(struct end *end)
+{
+    const struct record record = end_record(end);
+
+    EXPECT(record.carrier == CARRIER_TCP && record.shifts == 0 &&
+               record.sent[PATH_TCP] == end->sent && record.received[PATH_TCP] == end->received,
+           "the %s left TCP", end->name);
 }
 
 void end_close(struct end *end)
@@ -133,14 +184,14 @@ static void describe_bytes(const char *way, uint64_t total, const uint64_t by[PA
 
 void connections_describe(void)
 {
-    for (size_t i = 0; i < connection_count; i++) {
+    for (size_t i = 0; i < min_size(connection_count, MOST_DESCRIBED); i++) {
         for (struct end *end = connections[i].ends; end < connections[i].ends + SIDES; end++) {
             struct record record;
 
             ask_shunt(end, &record);
-            printf("%s %zu, fd %d: carrier %u, out %u, in %u, reason %s;", end->name, i, end->fd,
-                   record.carrier, record.sending_on, record.receiving_on,
-                   reason_name(record.reason));
+            printf("%s %zu, fd %d: carrier %u, out %u, in %u, shifts %u, reason %s (%u);",
+                   end->name, i, end->fd, record.carrier, record.sending_on, record.receiving_on,
+                   record.shifts, reason_name(record.reason), record.detail);
             describe_bytes("sent", end->sent, record.sent);
             describe_bytes("received", end->received, record.received);
             putchar('\n');
@@ -165,12 +216,12 @@ static void fill(uint64_t pattern, uint64_t offset, uint8_t *buffer, size_t leng
     }
 }
 
-void end_fill(const struct end *end, uint8_t *buffer, size_t length)
+void end_fill(const struct end *end, size_t ahead, uint8_t *buffer, size_t length)
 {
-    fill(end->pattern, end->sent, buffer, length);
+    fill(end->pattern, end->sent + ahead, buffer, length);
 }
 
-void end_verify(const struct end *end, const uint8_t *buffer, size_t length)
+void end_verify(const struct end *end, size_t ahead, const uint8_t *buffer, size_t length)
 {
     uint8_t wanted[4096];
 
@@ -178,13 +229,13 @@ void end_verify(const struct end *end, const uint8_t *buffer, size_t length)
         const size_t step = min_size(length - done, sizeof wanted);
         size_t same = 0;
 
-        fill(end->peer->pattern, end->received + done, wanted, step);
+        fill(end->peer->pattern, end->received + ahead + done, wanted, step);
         if (memcmp(buffer + done, wanted, step) == 0)
             continue;
         while (buffer[done + same] == wanted[same])
             same++;
         trial_fail("the %s got a wrong byte at %" PRIu64 ", in a read of %zu", end->name,
-                   end->received + done + same, length);
+                   end->received + ahead + done + same, length);
     }
 }
 
@@ -198,7 +249,7 @@ static void take_back(const struct end *end, uint8_t *buffer, size_t length, siz
 
 ssize_t end_send(struct end *end, uint8_t *buffer, size_t length, int flags)
 {
-    end_fill(end, buffer, length);
+    end_fill(end, 0, buffer, length);
 
     const ssize_t sent = send(end->fd, buffer, length, flags | MSG_NOSIGNAL);
 
@@ -213,24 +264,41 @@ ssize_t end_receive(struct end *end, uint8_t *buffer, size_t length, int flags)
     const ssize_t received = recv(end->fd, buffer, length, flags);
     const size_t count = received > 0 ? (size_t)received : 0;
 
-    end_verify(end, buffer, count);
+    end_verify(end, 0, buffer, count);
     take_back(end, buffer, length, count);
     if (!(flags & MSG_PEEK))
         end->received += count;
     return received;
 }
 
-void connection_exchange(struct connection *connection)
+void end_catch_up(struct end *end)
+{
+    uint8_t buffer[16384];
+
+    while (end->received < end->peer->sent) {
+        const size_t length = min_size(sizeof buffer, end->peer->sent - end->received);
+
+        EXPECT(end_receive(end, buffer, length, 0) > 0, "the %s cannot receive: %s", end->name,
+               strerror(errno));
+    }
+}
+
+static void exchange_all(struct connection *const *group, size_t count)
 {
     uint8_t buffer[EXCHANGE_SIZE];
 
-    for (struct end *end = connection->ends; end < connection->ends + SIDES; end++) {
-        EXPECT(end_send(end, buffer, sizeof buffer, 0) == sizeof buffer, "the %s cannot send: %s",
-               end->name, strerror(errno));
-        while (end->peer->received < end->sent)
-            EXPECT(end_receive(end->peer, buffer, sizeof buffer, 0) > 0,
-                   "the %s cannot receive: %s", end->peer->name, strerror(errno));
+    for (enum side side = CONNECTOR; side < SIDES; side++) {
+        for (size_t i = 0; i < count; i++)
+            EXPECT(end_send(&group[i]->ends[side], buffer, sizeof buffer, 0) == sizeof buffer,
+                   "the %s cannot send: %s", group[i]->ends[side].name, strerror(errno));
+        for (size_t i = 0; i < count; i++)
+            end_catch_up(&group[i]->ends[!side]);
     }
+}
+
+void connection_exchange(struct connection *connection)
+{
+    exchange_all(&connection, 1);
 }
 
 bool connection_warm(struct connection *connection)
@@ -252,7 +320,56 @@ void connection_shift(struct connection *connection)
     AWAIT("waiting for the shift", connection_warm(connection));
 }
 
-void connection_expect_rdma(struct connection *connection, enum reason reason)
+static uint64_t copied_by_rdma(struct connection *connection)
+{
+    uint64_t bytes = 0;
+
+    for (struct end *end = connection->ends; end < connection->ends + SIDES; end++) {
+        const struct record record = end_record(end);
+
+        bytes += record.sent[PATH_BCOPY] + record.received[PATH_BCOPY];
+    }
+    return bytes;
+}
+
+size_t connections_count_on_rdma(struct connection *const *group, size_t count)
+{
+    uint64_t before[MAX_CONNECTIONS];
+    size_t on_rdma = 0;
+
+    for (size_t i = 0; i < count; i++)
+        before[i] = copied_by_rdma(group[i]);
+    exchange_all(group, count);
+    for (size_t i = 0; i < count; i++)
+        on_rdma += copied_by_rdma(group[i]) - before[i] == 2 * SIDES * EXCHANGE_SIZE;
+    return on_rdma;
+}
+
+bool connection_is_on_rdma(struct connection *connection)
+{
+    for (int i = 0; i < 3; i++)
+        connection_exchange(connection);
+    return connections_count_on_rdma(&connection, 1) == 1;
+}
+
+uint64_t connection_sent_by(struct connection *connection, enum path path)
+{
+    return end_record(&connection->ends[CONNECTOR]).sent[path] +
+           end_record(&connection->ends[ACCEPTOR]).sent[path];
+}
+
+bool connection_is_back_on_tcp(struct connection *connection)
+{
+    const uint64_t before = connection_sent_by(connection, PATH_TCP);
+
+    connection_exchange(connection);
+    for (struct end *end = connection->ends; end < connection->ends + SIDES; end++)
+        if (end_record(end).reason == REASON_NONE)
+            return false;
+    return connection_sent_by(connection, PATH_TCP) - before >= SIDES * EXCHANGE_SIZE;
+}
+
+void connection_expect_shifts(struct connection *connection, uint32_t shifts, enum reason reason)
 {
     for (struct end *end = connection->ends; end < connection->ends + SIDES; end++) {
         const struct record record = end_record(end);
@@ -260,5 +377,37 @@ void connection_expect_rdma(struct connection *connection, enum reason reason)
         EXPECT(record.carrier == CARRIER_RDMA, "the %s never used RDMA", end->name);
         EXPECT(record.reason == reason, "the %s gives the reason %s, not %s", end->name,
                reason_name(record.reason), reason_name(reason));
+        EXPECT(record.shifts == shifts, "the %s has shifted %u times, not %u", end->name,
+               record.shifts, shifts);
+    }
+}
+
+void connection_expect_rdma(struct connection *connection, enum reason reason)
+{
+    connection_expect_shifts(connection, 1, reason);
+}
+
+void connection_expect_tcp(struct connection *connection)
+{
+    for (struct end *end = connection->ends; end < connection->ends + SIDES; end++)
+        end_expect_tcp(end);
+}
+
+static uint64_t sum(const uint64_t by[PATH_COUNT])
+{
+    return by[PATH_TCP] + by[PATH_SHM] + by[PATH_BCOPY] + by[PATH_ZCOPY];
+}
+
+void connection_check_counts(struct connection *connection)
+{
+    for (struct end *end = connection->ends; end < connection->ends + SIDES; end++) {
+        const struct record record = end_record(end);
+
+        EXPECT(sum(record.sent) == end->sent && sum(record.received) == end->received,
+               "the %s's record has the wrong number of bytes", end->name);
+        if (record.sent[PATH_BCOPY] > 0)
+            trial_saw("bcopy");
+        if (record.sent[PATH_ZCOPY] > 0)
+            trial_saw("zcopy");
     }
 }

@@ -1,19 +1,13 @@
-/* A link that could not be relied on is found out before anything depends on it. */
-#include "link/link.h"
-#include "sdp/wire.h"
+/* A channel that could not be relied on is found out before anything depends on it. */
+#include "tests/simcard/driver/chunks.h"
 #include "tests/simcard/driver/flow.h"
 
 static _Atomic bool proof_was_announced;
 
 static void watch_for_proof(struct simcard_message *message)
 {
-    if (message->bytes[0] != MID_NOTES)
-        return;
-
-    const struct wire_note *const notes = (const void *)(message->bytes + sizeof(struct bsdh));
-
-    for (size_t i = 0; i < (message->length - sizeof(struct bsdh)) / sizeof *notes; i++)
-        if (be32toh(notes[i].type) == NOTE_PROOF)
+    EACH_CHUNK (chunk, message)
+        if (chunk_is_control(chunk, CONTROL_PROOF))
             proof_was_announced = true;
 }
 
@@ -36,19 +30,32 @@ static enum reason spoil_fabric(void)
     return trial.card.iwarp ? REASON_UNPROVEN : REASON_LINK_FAILED;
 }
 
+static void repair_fabric(struct connection *connection)
+{
+    trial.card.remaps_ports = false;
+    trial.card.hop_mtu = 4096;
+    simcard_configure(&trial.card);
+    AWAIT("waiting for a later handshake", connection_is_on_rdma(connection));
+    flow_run(connection, (struct flow){SHUT_DOWN, NULL});
+    connection_check_counts(connection);
+    trial_saw("repaired");
+}
+
 void run_fabric(void)
 {
     const enum reason expected = spoil_fabric();
     struct connection *const connection = connection_open(NEITHER);
+    const bool is_repaired = chance_one_in(&trial.chance, 2);
 
     AWAIT("waiting for the link to be given up", has_given_up(connection, expected));
-    flow_run(connection, (struct flow){SHUT_DOWN, NULL});
-    for (struct end *end = connection->ends; end < connection->ends + SIDES; end++)
-        EXPECT(end_record(end).carrier == CARRIER_TCP, "the %s left TCP", end->name);
-    /* Whoever joins two links could answer that note itself, so the digest must fail first. */
+    flow_run(connection, (struct flow){is_repaired ? STAY_OPEN : SHUT_DOWN, NULL});
+    connection_expect_tcp(connection);
+    /* Whoever joins two channels could answer that note itself, so the digest must fail first. */
     EXPECT(!proof_was_announced || tuning_pick(trial.seed).shift_after == 0,
            "the digest of another link was believed");
     if (proof_was_announced)
         trial_saw("proof-refused");
+    if (is_repaired)
+        repair_fabric(connection);
     connection_close(connection);
 }

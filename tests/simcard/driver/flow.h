@@ -17,5 +17,13 @@ struct flow {
     void (*incident)(struct end *end);
 };
 
+enum ending flow_pick_ending(void);
+
 /* Fails unless every byte arrives, and then the end of the stream if there is one. */
 void flow_run(struct connection *connection, struct flow flow);
+
+/* The same on several at once, with one incident in all. */
+void flows_run(struct connection *const *group, size_t count, struct flow flow);
+
+/* Blocking calls of that length, in one direction, until a test passes after a write. */
+void flow_pour_until(struct end *writer, size_t call, bool (*is_enough)(struct end *writer));

@@ -1,6 +1,5 @@
-/* The link dies with an idle direction's READY under way, so its two ends disagree on the shift. */
-#include "link/link.h"
-#include "sdp/wire.h"
+/* The channel dies between two control messages, so its two ends disagree on how far they got. */
+#include "tests/simcard/driver/chunks.h"
 #include "tests/simcard/driver/connection.h"
 
 #include <errno.h>
@@ -8,25 +7,26 @@
 
 #define MESSAGE_SIZE 96
 
-static uint32_t idle_writer;
-static _Atomic bool is_lost;
+/* The last message to arrive. One direction is idle, so only the other sends a proof. */
+static const struct moment {
+    const char *name;
+    enum control_type type;
+    unsigned count;
+} moments[] = {
+    {"after-offer", CONTROL_OFFER, 2},        {"after-digest", CONTROL_DIGEST, 1},
+    {"after-proof", CONTROL_PROOF, 1},        {"after-proof-ready", CONTROL_READY, 1},
+    {"after-secret", CONTROL_SECRET, 1},      {"after-one-shift", CONTROL_SHIFT, 1},
+    {"after-both-shifts", CONTROL_SHIFT, 2},  {"after-one-ready", CONTROL_READY, 2},
+    {"after-both-readies", CONTROL_READY, 3},
+};
 
-/* Only the direction that has carried one message shifts right behind it. */
-static void lose_idle_ready(struct simcard_message *message)
+static struct moment moment;
+
+static void cut_at_moment(struct simcard_message *message)
 {
-    struct wire_note note;
-
-    if (message->bytes[0] != MID_NOTES)
-        return;
-    for (size_t at = sizeof(struct bsdh); at + sizeof note <= message->length; at += sizeof note) {
-        memcpy(&note, message->bytes + at, sizeof note);
-        if (be32toh(note.type) == NOTE_SHIFT && be64toh(note.value[0]) == MESSAGE_SIZE)
-            idle_writer = message->from;
-        if (be32toh(note.type) == NOTE_READY && message->to == idle_writer) {
+    EACH_CHUNK (chunk, message)
+        if (chunk_is_control(chunk, moment.type) && --moment.count == 0)
             simcard_cut();
-            is_lost = true;
-        }
-    }
 }
 
 static void pass_message(struct end *from)
@@ -38,11 +38,22 @@ static void pass_message(struct end *from)
         EXPECT(end_receive(from->peer, bytes, sizeof bytes, 0) > 0, "recv: %s", strerror(errno));
 }
 
+static bool passes_by_tcp(struct end *from)
+{
+    const uint64_t before = end_record(from).sent[PATH_TCP];
+
+    pass_message(from);
+    return end_record(from).sent[PATH_TCP] == before + MESSAGE_SIZE;
+}
+
+/* A writer that waits for READY gives up before the channel is known to be dead. */
 static bool has_failed_over(struct end *busy)
 {
-    pass_message(busy);
-    return end_record(busy).reason == REASON_LINK_FAILED &&
-           end_record(busy->peer).reason == REASON_LINK_FAILED;
+    const bool is_on_tcp = passes_by_tcp(busy);
+    const enum reason reason = end_record(busy).reason;
+
+    return is_on_tcp &&
+           (reason == REASON_LINK_FAILED || reason == REASON_STALL || reason == REASON_UNPROVEN);
 }
 
 void run_handshake(void)
@@ -51,17 +62,23 @@ void run_handshake(void)
     struct end *const busy = &connection->ends[chance_below(&trial.chance, 2)];
     uint8_t byte;
 
-    trial.card.cut = SIMCARD_SILENCE;
-    trial.card.cut_after = UINT32_MAX;
-    simcard_configure(&trial.card);
-    simcard_tap(lose_idle_ready);
+    moment = CHANCE_PICK(&trial.chance, moments);
+    trial_saw("%s", moment.name);
+    trial_plan_cut(SIMCARD_KILL + chance_below(&trial.chance, 3), UINT32_MAX);
+    simcard_tap(cut_at_moment);
     pass_message(busy->peer);
-    AWAIT("waiting for the idle direction to shift", (pass_message(busy), is_lost));
-    AWAIT("waiting for the failover", has_failed_over(busy));
+    AWAIT("waiting for the cut", (pass_message(busy), simcard_count().cuts > 0));
+    if (trial.card.cut != SIMCARD_KILL)
+        AWAIT("waiting for the failover", has_failed_over(busy));
     trial.step = "ending the idle direction";
+    if (chance_one_in(&trial.chance, 2))
+        pass_message(busy->peer);
     EXPECT(shutdown(busy->peer->fd, SHUT_WR) == 0, "shutdown: %s", strerror(errno));
     EXPECT(end_receive(busy, &byte, 1, 0) == 0, "no clean end: %s", strerror(errno));
-    pass_message(busy);
-    trial_saw("clean-end");
+    if (trial.card.cut == SIMCARD_KILL)
+        AWAIT("waiting for the next shift", !passes_by_tcp(busy));
+    else
+        EXPECT(passes_by_tcp(busy), "a dead channel took bytes");
+    connection_check_counts(connection);
     connection_close(connection);
 }

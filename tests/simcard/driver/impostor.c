@@ -1,14 +1,12 @@
 /*
  * The TCP peer has no Shunt, and something else on its host answers for it on RDMA. That impostor
  * gets no payload, and neither adds to the TCP stream nor takes from it. It speaks SDP through a
- * copy of Shunt's link layer that is linked into this program, and makes up its notes.
+ * copy of Shunt's channel layer that is linked into this program, and makes up its notes.
  */
-#include "link/service.h"
-#include "sdp/sdp.h"
+#include "event/service.h"
+#include "sdp/service/sdp.h"
 #include "stream/proof.h"
 #include "tests/simcard/driver/flow.h"
-
-#include <sys/epoll.h>
 
 #define TACTICS(X)         \
     X(stays_silent)        \
@@ -20,6 +18,7 @@
     X(asks_to_discard)     \
     X(shifts_unproven)     \
     X(ends_the_stream)     \
+    X(announces_replay)    \
     X(says_random_things)
 
 enum tactic {
@@ -31,8 +30,8 @@ enum tactic {
 
 static struct {
     struct task task;
-    struct meeting_request request;
-    struct link *link;
+    struct handshake_request request;
+    struct channel *channel;
     struct end *plain;
     struct chance chance;
     enum tactic tactic;
@@ -41,14 +40,21 @@ static struct {
     _Atomic bool rebuffed, dismissed, gone;
 } impostor;
 
-static void post(enum note_type type, uint64_t first)
+static void post(enum control_type type, uint64_t first)
 {
-    struct note note = {type,
-                        {first, chance_next(&impostor.chance), chance_next(&impostor.chance)}};
+    struct control_message note = {
+        type, {first, chance_next(&impostor.chance), chance_next(&impostor.chance)}};
 
-    if (type == NOTE_PROOF)
-        note.value[2] = proof_fingerprint(impostor.link);
-    impostor.link->ops->post(impostor.link, &note);
+    if (type == CONTROL_PROOF)
+        note.value[2] = proof_fingerprint(impostor.channel->identity);
+    impostor.channel->ops->post(impostor.channel, &note);
+}
+
+static void post_discard(void)
+{
+    const struct control_message note = {CONTROL_STOP, {0, STOP_DISCARD}};
+
+    impostor.channel->ops->post(impostor.channel, &note);
 }
 
 static void send_payload(void)
@@ -56,8 +62,8 @@ static void send_payload(void)
     char forged[] = "bytes that the TCP peer never sent";
     struct cursor cursor = cursor_of(forged, sizeof forged);
 
-    impostor.link->ops->send(impostor.link, &cursor);
-    impostor.link->ops->flush(impostor.link);
+    impostor.channel->ops->send(impostor.channel, &cursor);
+    impostor.channel->ops->flush(impostor.channel);
 }
 
 /* It knows exactly how far the TCP stream has come, but not what is in it. */
@@ -66,19 +72,23 @@ static void answer_offer(void)
     const uint64_t offset = impostor.plain->sent + chance_below(&impostor.chance, 2) * 500;
 
     if (impostor.tactic == TACTIC_announces_proof) {
-        post(NOTE_PROOF, offset);
+        post(CONTROL_PROOF, offset);
     } else if (impostor.tactic == TACTIC_announces_far_proof) {
-        post(NOTE_PROOF, UINT64_C(1) << 40);
+        post(CONTROL_PROOF, UINT64_C(1) << 40);
     } else if (impostor.tactic == TACTIC_asks_to_discard) {
-        post(NOTE_STOP, 0);
+        post_discard();
     } else if (impostor.tactic == TACTIC_shifts_unproven) {
-        post(NOTE_SHIFT, offset);
+        post(CONTROL_SHIFT, offset);
         send_payload();
     } else if (impostor.tactic == TACTIC_ends_the_stream) {
-        post(chance_one_in(&impostor.chance, 2) ? NOTE_SHUTDOWN : NOTE_CLOSE, 0);
+        post(chance_one_in(&impostor.chance, 2) ? CONTROL_SHUTDOWN : CONTROL_LEAVE, 0);
+    } else if (impostor.tactic == TACTIC_announces_replay) {
+        post(CONTROL_LEAVE, 0);
+        post(CONTROL_REPLAY, chance_below(&impostor.chance, 2) * offset);
+        post(CONTROL_END, offset);
     } else if (impostor.tactic == TACTIC_says_random_things) {
         for (int i = 0; i < 4; i++)
-            post(NOTE_OFFER + chance_below(&impostor.chance, NOTE_HAND_BACK), offset);
+            post(CONTROL_OFFER + chance_below(&impostor.chance, CONTROL_KEPT), offset);
     }
 }
 
@@ -87,50 +97,47 @@ static void answer_sample(void)
     if (impostor.tactic == TACTIC_guesses_digest) {
         impostor.guess_at = clock_now() + chance_scale(&impostor.chance, 25);
     } else if (impostor.tactic == TACTIC_misses_samples) {
-        post(NOTE_SAMPLE_MISSED, 0);
+        post(CONTROL_SAMPLE_MISSED, 0);
     } else if (impostor.tactic == TACTIC_guesses_secret) {
-        post(NOTE_READY, 0);
-        post(NOTE_SECRET, chance_next(&impostor.chance));
+        post(CONTROL_READY, 0);
+        post(CONTROL_SECRET, chance_next(&impostor.chance));
     }
 }
 
-static void attend_link(struct link *link)
+static void attend_link(struct channel *channel)
 {
-    struct note note;
+    struct control_message note;
 
-    link->ops->drain(link);
-    link->ops->tend(link, clock_now());
-    link->ops->arm(link, LINK_IN | LINK_UNATTENDED);
-    link->ops->progress(link, LINK_IN | LINK_UNATTENDED);
-    EXPECT(link->arrived == 0 && link->advertised == 0, "the impostor got payload");
-    while (link->ops->take_note(link, &note)) {
-        EXPECT(note.type != NOTE_PROOF && note.type != NOTE_SECRET && note.type != NOTE_SHIFT,
+    channel->ops->arm(channel, CHANNEL_IN | CHANNEL_UNATTENDED);
+    channel->ops->progress(channel, CHANNEL_IN | CHANNEL_UNATTENDED);
+    EXPECT(channel->arrived == 0 && channel->advertised == 0, "the impostor got payload");
+    while (channel->ops->take_control(channel, &note)) {
+        EXPECT(note.type != CONTROL_PROOF && note.type != CONTROL_SECRET &&
+                   note.type != CONTROL_SHIFT,
                "the impostor was trusted with note %u", note.type);
-        if (note.type == NOTE_OFFER)
+        if (note.type == CONTROL_OFFER)
             answer_offer();
-        if (note.type == NOTE_SAMPLE)
+        if (note.type == CONTROL_SAMPLE)
             answer_sample();
     }
     if (clock_now() >= impostor.guess_at) {
         impostor.guess_at = NEVER;
-        post(NOTE_DIGEST, (uint32_t)chance_next(&impostor.chance));
+        post(CONTROL_DIGEST, (uint32_t)chance_next(&impostor.chance));
     }
-    impostor.rebuffed = link->failure != REASON_NONE;
+    impostor.rebuffed = channel->failure != REASON_NONE;
     service_wake_at(&impostor.task, impostor.guess_at);
 }
 
-static void meet(struct meeting_request *request, struct link *link, enum reason reason)
+static void meet(struct handshake_request *request, struct channel *channel, enum reason reason)
 {
     (void)request;
-    EXPECT(link, "the impostor got no link: %s", reason_word(reason));
-    link->task = &impostor.task;
-    impostor.link = link;
-    EXPECT(service_watch(&impostor.task, link->fd, EPOLLIN), "cannot watch the link");
-    post(NOTE_OFFER, 0);
+    EXPECT(channel, "the impostor got no link: %s", reason_word(reason));
+    impostor.channel = channel;
+    post(CONTROL_OFFER, 0);
     service_wake(&impostor.task);
 }
 
-static void share_no_port(struct meeting_request *request, bool share)
+static void share_no_port(struct handshake_request *request, bool share)
 {
     (void)request;
     (void)share;
@@ -140,13 +147,12 @@ static void act(struct task *task)
 {
     if (!impostor.started) {
         impostor.started = true;
-        EXPECT(sdp_meeting.start(&impostor.request) == REASON_NONE, "the impostor cannot start");
+        EXPECT(sdp_handshake.start(&impostor.request) == REASON_NONE, "the impostor cannot start");
     }
-    if (impostor.link)
-        attend_link(impostor.link);
-    if (impostor.link && impostor.dismissed) {
-        service_unwatch(impostor.link->fd);
-        impostor.link->ops->destroy(impostor.link);
+    if (impostor.channel)
+        attend_link(impostor.channel);
+    if (impostor.channel && impostor.dismissed) {
+        impostor.channel->peer->ops->destroy(impostor.channel);
         service_retire(task);
         impostor.gone = true;
     }
@@ -159,12 +165,14 @@ static void start_impostor(struct end *plain, struct end *victim, enum side side
     impostor.plain = plain;
     impostor.chance.state = chance_next(&trial.chance);
     impostor.guess_at = NEVER;
-    impostor.request = (struct meeting_request){.local = record.peer,
-                                                .peer = record.local,
-                                                .listens = side == CONNECTOR,
-                                                .deadline = NEVER,
-                                                .share_port = share_no_port,
-                                                .finish = meet};
+    impostor.request = (struct handshake_request){.local = record.peer,
+                                                  .peer = record.local,
+                                                  .task = &impostor.task,
+                                                  .traffic_class = -1,
+                                                  .listens = side == CONNECTOR,
+                                                  .deadline = NEVER,
+                                                  .share_port = share_no_port,
+                                                  .finish = meet};
     EXPECT(service_enrol(&impostor.task, act), "no thread");
     service_wake(&impostor.task);
 }
@@ -215,12 +223,7 @@ void run_impostor(void)
     if (impostor.tactic == TACTIC_announces_far_proof)
         end_escape(victim);
     flow_run(connection, (struct flow){SHUT_DOWN, NULL});
-
-    const struct record record = end_record(victim);
-
-    EXPECT(record.carrier == CARRIER_TCP && record.sent[PATH_TCP] == victim->sent &&
-               record.received[PATH_TCP] == victim->received,
-           "bytes left TCP");
+    end_expect_tcp(victim);
     EXPECT(explains_tactic(reason), "the reason is %s", reason_word(reason));
     trial_saw("%s", reason_word(reason));
     impostor.dismissed = true;

@@ -10,31 +10,57 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 
 #define TRIAL_VARIABLE "SIMCARD_TRIAL"
 #define MOST_JOBS 256
-#define MOST_SIGHTS 64
+#define MOST_SIGHTS 128
 #define MOST_FAILURES 6
+
+/* Far longer than a busy machine keeps a reader from its core. */
+#define PATIENT_STALL_TIMEOUT_MS 5000
 
 static const struct scenario {
     const char *name;
     void (*run)(void);
+    void (*prepare)(uint64_t seed);
+    bool is_untuned;   /* no seed picks its settings */
     bool needs_digest; /* which a shift_after of 0 does without */
+    bool may_stall;    /* it runs with the default stall timeout */
 } scenarios[] = {
-    {"traffic", run_traffic, false},     {"handback", run_handback, false},
-    {"cuts", run_cuts, false},           {"limits", run_limits, false},
-    {"malformed", run_malformed, false}, {"impostor", run_impostor, true},
-    {"keys", run_keys, false},           {"handshake", run_handshake, true},
-    {"fabric", run_fabric, false},
+    {"traffic", .run = run_traffic},
+    {"handback", .run = run_handback},
+    {"cuts", .run = run_cuts},
+    {"returns", run_returns, .may_stall = true},
+    {"limits", .run = run_limits},
+    {"malformed", .run = run_malformed},
+    {"impostor", run_impostor, .needs_digest = true},
+    {"modes", run_modes, .prepare = prepare_pour},
+    {"mishaps", run_mishaps, .prepare = prepare_mishaps},
+    {"reuse", run_reuse, prepare_reuse, .is_untuned = true},
+    {"budget", run_budget, prepare_reuse, .is_untuned = true},
+    {"costs", run_costs, prepare_costs, .is_untuned = true},
+    {"handshake", run_handshake, .needs_digest = true},
+    {"fabric", run_fabric, .may_stall = true},
+    {"crowd", run_crowd, prepare_crowd, .is_untuned = true, .may_stall = true},
+    {"idle", run_idle, .is_untuned = true},
+    {"neighbours", .run = run_neighbours},
+    {"outage", .run = run_outage},
+    {"window", run_window, .is_untuned = true},
+    {"crawl", run_crawl, .is_untuned = true, .may_stall = true},
+    {"classes", run_classes, .prepare = prepare_classes},
+    {"hints", .run = run_hints},
+    {"timeout", run_timeout, prepare_timeout, .is_untuned = true},
 };
 
 static const struct scenario *scenario;
 
 struct job {
-    pid_t pid;
     uint64_t seed;
     FILE *output;
+    pid_t pid;
+    bool lingers; /* so it needs no processor, and another may start */
 };
 
 struct sight {
@@ -45,6 +71,7 @@ struct sight {
 static struct job jobs[MOST_JOBS];
 static size_t job_count;
 static struct sight sights[MOST_SIGHTS];
+static sigset_t news;
 static unsigned failures;
 static bool is_replay;
 
@@ -54,26 +81,31 @@ static _Noreturn void give_up(const char *what)
     exit(2);
 }
 
-static void set_number(const char *name, uint64_t number)
+static void tune(uint64_t seed)
 {
-    char text[24];
+    const struct tuning tuning = tuning_pick(seed);
 
-    snprintf(text, sizeof text, "%" PRIu64, number);
-    setenv(name, text, 1);
+    trial_set_number("SHUNT_SHIFT_AFTER", tuning.shift_after + scenario->needs_digest);
+    trial_set_number("SHUNT_ZCOPY_THRESHOLD", tuning.zcopy_threshold);
+    trial_set_number("SHUNT_WINDOW", tuning.window);
+    trial_set_number("SHUNT_SPIN_US", tuning.spin_us);
 }
 
 /* Shunt reads its settings as it loads, so each seed needs an exec. */
 static _Noreturn void become_trial(char **arguments, uint64_t seed, int output)
 {
-    const struct tuning tuning = tuning_pick(seed);
-
-    set_number(TRIAL_VARIABLE, seed);
-    set_number("SHUNT_SHIFT_AFTER", tuning.shift_after + scenario->needs_digest);
-    set_number("SHUNT_ZCOPY_THRESHOLD", tuning.zcopy_threshold);
-    set_number("SHUNT_WINDOW", tuning.window);
-    set_number("SHUNT_SPIN_US", tuning.spin_us);
     dup2(output, STDOUT_FILENO);
     dup2(output, STDERR_FILENO);
+    trial_set_limit(RLIMIT_MEMLOCK, LOCKED_MEMORY);
+    trial_set_limit(RLIMIT_NOFILE, DESCRIPTORS);
+    trial_set_number(TRIAL_VARIABLE, seed);
+    if (!scenario->is_untuned)
+        tune(seed);
+    if (!scenario->may_stall)
+        trial_set_number("SHUNT_STALL_TIMEOUT_MS", PATIENT_STALL_TIMEOUT_MS);
+    if (scenario->prepare)
+        scenario->prepare(seed);
+    sigprocmask(SIG_UNBLOCK, &news, NULL);
     execv("/proc/self/exe", arguments);
     give_up("exec");
 }
@@ -87,7 +119,7 @@ static void start_job(char **arguments, uint64_t seed)
         give_up("cannot start a trial");
     if (pid == 0)
         become_trial(arguments, seed, output);
-    jobs[job_count++] = (struct job){pid, seed, fdopen(output, "r")};
+    jobs[job_count++] = (struct job){.pid = pid, .seed = seed, .output = fdopen(output, "r")};
 }
 
 static void count_sight(const char *what, uint64_t seed)
@@ -117,16 +149,16 @@ static void read_output(const struct job *job, bool passed)
     fclose(job->output);
 }
 
-static void collect_job(void)
+static struct job *find_job(pid_t pid)
 {
-    int status;
-    const pid_t pid = wait(&status);
-    struct job *job = jobs;
+    for (struct job *job = jobs; job < jobs + job_count; job++)
+        if (job->pid == pid)
+            return job;
+    return NULL;
+}
 
-    if (pid < 0)
-        give_up("wait");
-    while (job->pid != pid)
-        job++;
+static void collect_job(struct job *job, int status)
+{
     if (status != 0) {
         failures++;
         printf("status %#x; to replay: tests/simcard/run %s %" PRIu64 "\n", (unsigned)status,
@@ -137,15 +169,40 @@ static void collect_job(void)
     *job = jobs[--job_count];
 }
 
+static void await_news(void)
+{
+    siginfo_t info;
+    int status;
+    struct job *const job = sigwaitinfo(&news, &info) > 0 ? find_job(info.si_pid) : NULL;
+
+    if (job)
+        job->lingers |= info.si_signo == SIGNAL_LINGERING;
+    for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG)) > 0;)
+        collect_job(find_job(pid), status);
+}
+
+static size_t count_working(void)
+{
+    size_t count = 0;
+
+    for (size_t i = 0; i < job_count; i++)
+        count += !jobs[i].lingers;
+    return count;
+}
+
 static int run_seeds(char **arguments, uint64_t first, uint64_t count, size_t at_once)
 {
+    sigemptyset(&news);
+    sigaddset(&news, SIGCHLD);
+    sigaddset(&news, SIGNAL_LINGERING);
+    sigprocmask(SIG_BLOCK, &news, NULL);
     for (uint64_t seed = first; seed < first + count && failures < MOST_FAILURES; seed++) {
         start_job(arguments, seed);
-        if (job_count == at_once)
-            collect_job();
+        while (job_count == MOST_JOBS || count_working() == at_once)
+            await_news();
     }
     while (job_count > 0)
-        collect_job();
+        await_news();
     fputs("saw", stdout);
     for (size_t i = 0; i < MOST_SIGHTS && sights[i].trials > 0; i++)
         printf(" %s=%" PRIu64, sights[i].what, sights[i].trials);

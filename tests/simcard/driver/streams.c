@@ -1,45 +1,10 @@
-/* The scenarios in which every byte must arrive: on a sound link, a hand-back, and a cut. */
+/* The scenarios in which every byte must arrive: on a sound channel, a hand-back, and a cut. */
 #include "tests/simcard/driver/flow.h"
 
 #include <errno.h>
 #include <string.h>
 
 #define CUT_PACKETS_BITS 10
-
-static const char *const ending_names[] = {"stay-open", "shutdown", "close"};
-
-static enum ending pick_ending(void)
-{
-    const enum ending ending = chance_below(&trial.chance, ENDING_COUNT);
-
-    trial_saw("%s", ending_names[ending]);
-    return ending;
-}
-
-static uint64_t sum(const uint64_t by[PATH_COUNT])
-{
-    return by[PATH_TCP] + by[PATH_SHM] + by[PATH_BCOPY] + by[PATH_ZCOPY];
-}
-
-static void check_counts(struct connection *connection)
-{
-    for (struct end *end = connection->ends; end < connection->ends + SIDES; end++) {
-        const struct record record = end_record(end);
-
-        EXPECT(sum(record.sent) == end->sent && sum(record.received) == end->received,
-               "the %s's record has the wrong number of bytes", end->name);
-        if (record.sent[PATH_BCOPY] > 0)
-            trial_saw("bcopy");
-        if (record.sent[PATH_ZCOPY] > 0)
-            trial_saw("zcopy");
-    }
-}
-
-static uint64_t sent_by_tcp(struct connection *connection)
-{
-    return end_record(&connection->ends[CONNECTOR]).sent[PATH_TCP] +
-           end_record(&connection->ends[ACCEPTOR]).sent[PATH_TCP];
-}
 
 /* Sends that zero copy cannot pin must be copied. */
 static void leave_little_to_pin(void)
@@ -66,7 +31,7 @@ static void close_with_bytes_unread(struct connection *connection)
 void run_traffic(void)
 {
     struct connection *const connection = connection_open(NEITHER);
-    const enum ending ending = pick_ending();
+    const enum ending ending = flow_pick_ending();
 
     if (chance_one_in(&trial.chance, 2))
         flow_run(connection, (struct flow){STAY_OPEN, NULL});
@@ -74,49 +39,33 @@ void run_traffic(void)
     if (chance_one_in(&trial.chance, 8))
         leave_little_to_pin();
 
-    const uint64_t before = sent_by_tcp(connection);
+    const uint64_t before = connection_sent_by(connection, PATH_TCP);
 
     flow_run(connection, (struct flow){ending, NULL});
     connection_expect_rdma(connection, REASON_NONE);
-    EXPECT(sent_by_tcp(connection) == before, "bytes went by TCP after the shift");
-    check_counts(connection);
+    EXPECT(connection_sent_by(connection, PATH_TCP) == before, "bytes went by TCP after the shift");
+    connection_check_counts(connection);
     if (ending == STAY_OPEN && chance_one_in(&trial.chance, 2))
         close_with_bytes_unread(connection);
     connection_close(connection);
 }
 
-static bool is_back_on_tcp(struct connection *connection)
-{
-    const uint64_t before = sent_by_tcp(connection);
-    uint64_t sent = 0;
-
-    for (struct end *end = connection->ends; end < connection->ends + SIDES; end++)
-        sent -= end->sent;
-    connection_exchange(connection);
-    for (struct end *end = connection->ends; end < connection->ends + SIDES; end++) {
-        sent += end->sent;
-        if (end_record(end).reason == REASON_NONE)
-            return false;
-    }
-    return sent_by_tcp(connection) - before >= sent;
-}
-
 void run_handback(void)
 {
     struct connection *const connection = connection_open(NEITHER);
-    const enum ending ending = pick_ending();
+    const enum ending ending = flow_pick_ending();
     const bool shifts_first = !chance_one_in(&trial.chance, 4);
 
     if (shifts_first)
         connection_shift(connection);
     flow_run(connection, (struct flow){ending, end_escape});
     if (ending == STAY_OPEN)
-        AWAIT("waiting for the hand-back", is_back_on_tcp(connection));
+        AWAIT("waiting for the hand-back", connection_is_back_on_tcp(connection));
     if (ending == STAY_OPEN && shifts_first) {
         connection_expect_rdma(connection, REASON_ESCAPE);
         trial_saw("handed-back");
     }
-    check_counts(connection);
+    connection_check_counts(connection);
     connection_close(connection);
 }
 
@@ -133,25 +82,29 @@ static void cut_now(struct end *end)
 
 static void plan_cut(uint64_t packets_from_now)
 {
-    static const char *const names[] = {"", "kill", "silence", "one-way", "removal"};
-
-    trial.card.cut = 1 + chance_below(&trial.chance, SIMCARD_CUT_KINDS - 1);
-    trial.card.cut_device = chance_below(&trial.chance, 2);
-    trial.card.cut_after = simcard_count().packets + packets_from_now;
-    simcard_configure(&trial.card);
-    trial_saw("%s", names[trial.card.cut]);
+    trial_plan_cut(1 + chance_below(&trial.chance, SIMCARD_CUT_KINDS - 1), packets_from_now);
 }
 
-/* What a connection may say of itself if the cut can have come at any time. */
-static void check_reasons_after_cut(struct connection *connection)
+/* The next handshake finds that a device has gone. */
+static bool blames_cut(enum reason reason)
+{
+    return reason == REASON_LINK_FAILED ||
+           (reason == REASON_NO_DEVICE && trial.card.cut == SIMCARD_REMOVAL);
+}
+
+/*
+ * What a connection may say of itself if the cut can have come at any time. A writer that waits for
+ * READY calls it a stall before the channel is known to be dead.
+ */
+static void check_reasons_after_cut(struct connection *connection, bool is_early)
 {
     for (struct end *end = connection->ends; end < connection->ends + SIDES; end++) {
         const struct record record = end_record(end);
-        const bool never_met = record.reason == REASON_SHORT || record.reason == REASON_NO_PEER ||
-                               record.reason == REASON_NO_DEVICE ||
-                               record.reason == REASON_UNPROVEN;
+        const bool never_met = record.reason == REASON_SHORT || record.reason == REASON_LATE ||
+                               record.reason == REASON_NO_PEER || record.reason == REASON_UNPROVEN;
 
-        EXPECT(record.reason == REASON_NONE || record.reason == REASON_LINK_FAILED ||
+        EXPECT(record.reason == REASON_NONE || blames_cut(record.reason) ||
+                   (is_early && record.reason == REASON_STALL) ||
                    (never_met && record.carrier == CARRIER_TCP),
                "the %s gives the reason %s", end->name, reason_word(record.reason));
         if (record.carrier == CARRIER_TCP)
@@ -160,14 +113,14 @@ static void check_reasons_after_cut(struct connection *connection)
 }
 
 /* A cut that is still to come waits, or a late update could set it off in mid-check. */
-static void check_reasons(struct connection *connection)
+static void check_reasons(struct connection *connection, bool is_early)
 {
     struct simcard_settings spared = trial.card;
 
     spared.cut = SIMCARD_NO_CUT;
     simcard_configure(&spared);
     if (is_cut())
-        check_reasons_after_cut(connection);
+        check_reasons_after_cut(connection, is_early);
     else
         connection_expect_rdma(connection, REASON_NONE);
     simcard_configure(&trial.card);
@@ -183,6 +136,26 @@ static void cut_early(struct connection *connection, enum ending ending)
     flow_run(connection, (struct flow){ending, NULL});
 }
 
+/* A kill leaves the cable whole. */
+static void expect_second_shift(struct connection *connection)
+{
+    AWAIT("waiting for the second shift", connection_is_on_rdma(connection));
+    connection_expect_shifts(connection, 2, REASON_NONE);
+    trial_saw("shifted-again");
+}
+
+static void expect_failover(struct connection *connection)
+{
+    AWAIT("waiting for the failover", connection_is_back_on_tcp(connection));
+    for (struct end *end = connection->ends; end < connection->ends + SIDES; end++) {
+        const struct record record = end_record(end);
+
+        EXPECT(record.carrier == CARRIER_RDMA && record.shifts == 1 && blames_cut(record.reason),
+               "the %s's record does not show one shift and the cut", end->name);
+    }
+    trial_saw("failed-over");
+}
+
 static void cut_after_shift(struct connection *connection, enum ending ending)
 {
     const bool by_count = chance_one_in(&trial.chance, 2);
@@ -193,21 +166,23 @@ static void cut_after_shift(struct connection *connection, enum ending ending)
     if (ending != STAY_OPEN)
         return;
     simcard_cut();
-    AWAIT("waiting for the failover", is_back_on_tcp(connection));
-    connection_expect_rdma(connection, REASON_LINK_FAILED);
-    trial_saw("failed-over");
+    if (trial.card.cut == SIMCARD_KILL)
+        expect_second_shift(connection);
+    else
+        expect_failover(connection);
 }
 
 void run_cuts(void)
 {
     struct connection *const connection = connection_open(NEITHER);
-    const enum ending ending = pick_ending();
+    const enum ending ending = flow_pick_ending();
+    const bool is_early = chance_one_in(&trial.chance, 3);
 
-    if (chance_one_in(&trial.chance, 3))
+    if (is_early)
         cut_early(connection, ending);
     else
         cut_after_shift(connection, ending);
-    check_reasons(connection);
-    check_counts(connection);
+    check_reasons(connection, is_early);
+    connection_check_counts(connection);
     connection_close(connection);
 }

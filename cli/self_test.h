@@ -1,9 +1,0 @@
-/* A real connection from this host to itself, in a process that has Shunt preloaded. */
-#pragma once
-
-#include "base/record.h"
-#include "config/config.h"
-
-/* Prints a finding: whether a connection to the local `address` shifted to `carrier`. */
-void self_test(const union endpoint *address, enum carrier carrier,
-               const struct settings *in_force);

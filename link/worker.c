@@ -1,3 +1,0 @@
-#include "link/worker.h"
-
-__thread bool worker_may_need_core;

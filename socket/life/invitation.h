@@ -1,0 +1,17 @@
+/*
+ * In a crowd both ends of a connection wait for a turn, and they would seldom get it together. So
+ * the client's turn decides: a known peer says when it listens, and the accepting end then calls,
+ * out of turn. All here are hints, by the client's port, and for the service thread.
+ */
+#pragma once
+
+#include "socket/core/socket.h"
+
+/* The socket is busy but is not calling: it is in the queue, or nobody has answered it. */
+void invitation_await(struct socket *sock);
+
+/* Returns what awaited it, or NULL. That is unlocked, and may be another connection by now. */
+struct socket *invitation_deliver(uint16_t port);
+
+/* Whether the socket has one. It awaits none any more. */
+bool invitation_take(const struct socket *sock);

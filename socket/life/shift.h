@@ -1,0 +1,19 @@
+/* Decides when a connection on TCP is busy enough for a handshake. */
+#pragma once
+
+#include "socket/core/forecast.h"
+
+void shift_start(void);
+
+/* Begins one, unless something speaks against it. */
+void shift_consider(struct socket *sock);
+
+/* After a call that has moved `bytes` over TCP. */
+static inline void shift_count(struct socket *sock, size_t bytes, enum direction direction)
+{
+    forecast_count(sock, bytes, direction);
+    sock->backoff.effort += bytes > BACKOFF_CALL_EFFORT ? bytes : BACKOFF_CALL_EFFORT;
+    if (sock->phase == PHASE_TCP &&
+        sock->backoff.effort / BACKOFF_CALL_EFFORT >= settings.shift_after)
+        shift_consider(sock);
+}

@@ -1,7 +1,0 @@
-/* TCP_INFO as it would be if TCP had carried every byte. */
-#pragma once
-
-#include "stream/conn.h"
-
-/* Amends the `length` bytes that the kernel has given. */
-void tcp_info_amend(struct conn *conn, void *answer, size_t length);

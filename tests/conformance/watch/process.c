@@ -1,0 +1,185 @@
+/*
+ * The watch on cached memory, under calls that concern the whole process. It needs RDMA and
+ * Linux 6.11, so these run on the simulated card.
+ */
+#include "tests/conformance/conformance.h"
+
+#include <dirent.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <sched.h>
+#include <sys/prctl.h>
+
+#define ZERO_COPY "SHUNT_ZCOPY_THRESHOLD=65536"
+#define SIZE (256 * KIB)
+
+static char *source;
+static char *sink;
+
+/* The descriptor of the watch's userfaultfd, or -1. */
+static int find_watch(void)
+{
+    DIR *folder = opendir("/proc/thread-self/fd");
+    int found = -1;
+
+    CHECK(folder);
+    for (const struct dirent *entry; (entry = readdir(folder));) {
+        char target[64] = "";
+
+        if (readlinkat(dirfd(folder), entry->d_name, target, sizeof target - 1) > 0 &&
+            strstr(target, "[userfaultfd]"))
+            found = (int)strtol(entry->d_name, NULL, 10);
+    }
+    closedir(folder);
+    return found;
+}
+
+static void replace_pages(char *buffer)
+{
+    CHECK(mmap(buffer, SIZE, PROT_READ | PROT_WRITE,
+               MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED | MAP_POPULATE, -1, 0) == buffer);
+}
+
+/* Between shared pages, so that the watch takes in nothing else that could end it. */
+static char *map_apart(void)
+{
+    char *around = mmap(NULL, 3 * SIZE, PROT_NONE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+
+    CHECK(around != MAP_FAILED);
+    replace_pages(around + SIZE);
+    return around + SIZE;
+}
+
+static ssize_t read_into_sink(struct end *end, size_t size)
+{
+    return took(end, sink, recv(end->fd, sink, size, MSG_WAITALL));
+}
+
+static void move_buffer(struct pair p)
+{
+    struct call *reader = start_call(read_into_sink, p.far, SIZE);
+
+    next_bytes(p.near, source, SIZE);
+    EQUAL(gave(p.near, write(p.near->fd, source, SIZE)), SIZE);
+    EQUAL(join_call(reader), SIZE);
+}
+
+static int move_until_watched(struct pair p)
+{
+    const uint64_t before = record_of(p.far).received[PATH_ZCOPY];
+    int watch = -1;
+
+    AWAIT((move_buffer(p),
+           record_of(p.far).received[PATH_ZCOPY] > before && (watch = find_watch()) >= 0));
+    return watch;
+}
+
+static struct pair watched_pair(void)
+{
+    const struct pair p = warm_pair();
+
+    source = map_apart();
+    sink = map_apart();
+    move_until_watched(p);
+    return p;
+}
+
+static void move_through_new_pages(struct pair p)
+{
+    replace_pages(source);
+    replace_pages(sink);
+    move_buffer(p);
+}
+
+static void expect_watch_ended(struct pair p, enum reason reason)
+{
+    EQUAL(find_watch(), -1);
+    move_through_new_pages(p);
+    expect_hand_back(p.near, reason);
+}
+
+CASE_WITH(ends_before_a_change_of_user, 0, ZERO_COPY)
+{
+    const struct pair p = watched_pair();
+
+    MUST(setresuid(getuid(), getuid(), getuid()));
+    expect_watch_ended(p, REASON_SANDBOX);
+}
+
+CASE_WITH(ends_before_unshare, 0, ZERO_COPY)
+{
+    const struct pair p = watched_pair();
+
+    MUST(unshare(CLONE_FILES));
+    expect_watch_ended(p, REASON_SANDBOX);
+}
+
+CASE_WITH(ends_before_a_filter, 0, ZERO_COPY)
+{
+    static struct sock_filter rules[] = {
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_userfaultfd, 2, 0),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_ioctl, 1, 0),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_KILL_PROCESS),
+    };
+    const struct pair p = watched_pair();
+
+    settle(p.near);
+    settle(p.far);
+    MUST(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0));
+    MUST(syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, SECCOMP_FILTER_FLAG_TSYNC,
+                 &(struct sock_fprog){COUNT_OF(rules), rules}));
+    EQUAL(find_watch(), -1);
+    move_through_new_pages(p);
+}
+
+CASE_WITH(gives_its_number_up_to_dup2, 0, ZERO_COPY)
+{
+    const struct pair p = watched_pair();
+    const int watch = move_until_watched(p);
+
+    settle(p.near);
+    settle(p.far);
+    EQUAL(dup2(STDERR_FILENO, watch), watch);
+    EQUAL(find_watch(), -1);
+    move_through_new_pages(p);
+    MUST(close(watch));
+}
+
+CASE_WITH(outlasts_a_close_of_its_descriptors, 0, ZERO_COPY)
+{
+    const struct pair p = watched_pair();
+    const int watch = move_until_watched(p);
+
+    EQUAL(close(watch), -1);
+    closefrom(watch);
+    move_through_new_pages(p);
+    move_until_watched(p);
+}
+
+CASE_WITH(is_not_inherited, 0, ZERO_COPY)
+{
+    const struct pair p = watched_pair();
+    const pid_t child = MUST(fork());
+    int status;
+
+    if (child == 0) {
+        replace_pages(source);
+        _exit(find_watch() >= 0);
+    }
+    MUST(waitpid(child, &status, 0));
+    EQUAL(status, 0);
+    move_buffer(p);
+    move_through_new_pages(p);
+    move_until_watched(p);
+}
+
+CASE_WITH(ends_once_nothing_is_cached, 0, ZERO_COPY)
+{
+    const struct pair p = watched_pair();
+
+    AWAIT(find_watch() < 0);
+    move_through_new_pages(p);
+    move_until_watched(p);
+}
