@@ -18,7 +18,7 @@ class Host:
     run: Callable  # takes a bash command; returns its output, or raises Failure
     libshunt: str
     netserver: str = "netserver"
-    turns: str = shlex.quote(str(local.TOOLS / "turns"))
+    tools: str = shlex.quote(str(local.TOOLS))
 
 
 @dataclass
@@ -94,9 +94,10 @@ def over_ssh(peer, address, seconds):
 
     folder = shlex.quote(local.last_line(there("mktemp -d -t shunt-bench.XXXXXX")))
     try:
+        for tool in ("crowd", "turns"):
+            copy(local.TOOLS / tool, f"{folder}/{tool}")
         server = Host(there, copy(local.LIBSHUNT, f"{folder}/libshunt.so"),
-                      copy(shutil.which("netserver"), f"{folder}/netserver"),
-                      copy(local.TOOLS / "turns", f"{folder}/turns"))
+                      copy(shutil.which("netserver"), f"{folder}/netserver"), folder)
         yield Pair(Host(here, shlex.quote(str(local.LIBSHUNT))), server,
                    address or resolve(ssh, peer), emulated=False)
     finally:

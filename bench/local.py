@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import resource
 import signal
 import socket
 import subprocess
@@ -11,7 +12,7 @@ import time
 from pathlib import Path
 
 import carrier
-from model import Failure
+from model import SHARED_MEMORY, Failure
 
 ROOT, BUILD, TMP, UNPACKED, LIBSHUNT = (
     Path(os.environ[name]) for name in ("ROOT", "BUILD", "TMP", "UNPACKED", "LIBSHUNT"))
@@ -42,11 +43,13 @@ def last_line(text):
     return (text.strip().splitlines() or ["no output"])[-1]
 
 
-def run_together(commands, variables=None, seconds=0):
-    """Returns what each of them printed."""
+def run_together(commands, variables=None, seconds=0, meanwhile=None):
+    """Returns what each of them printed. `meanwhile` is called with the processes."""
     processes = [launch(command, variables, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
                  for command in commands]
     try:
+        if meanwhile:
+            meanwhile(*processes)
         outputs = [process.communicate(timeout=seconds + PATIENCE)[0] for process in processes]
     except subprocess.TimeoutExpired as error:
         raise Failure(f"{commands[0][0]} did not finish") from error
@@ -83,25 +86,60 @@ def busy_cores():
     return (busy_seconds() - before) / 0.5
 
 
+def descendants():
+    """The processes that the benchmark has started, and theirs."""
+    parents = {}
+    for stat in Path("/proc").glob("[0-9]*/stat"):
+        with contextlib.suppress(OSError):
+            parents[int(stat.parent.name)] = int(stat.read_bytes().rpartition(b")")[2].split()[1])
+    found = [os.getpid()]
+    for process in found:
+        found += [child for child, parent in parents.items() if parent == process]
+    return found[1:]
+
+
+def cpu_by_process(processes):
+    """In nanoseconds: /proc counts in ticks, which are too coarse for a light load."""
+    used = {}
+    for process in processes:
+        with contextlib.suppress(OSError):
+            used[process] = time.clock_gettime_ns(~process << 3 | 2)  # as clock_getcpuclockid()
+    return used
+
+
+def most_descriptors():
+    """Raises the limit, for the programs started from now on, and returns it."""
+    limit = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (limit, limit))
+    return limit
+
+
 class Load:
     """One run of some clients: `outputs`, `cpu_seconds`, and what belongs in every sample.
 
     With `path`, they run under Shunt, and that path must have carried their bytes, leaving out
-    those of connections to `control_port`.
+    those of connections to `control_port`. If they have no warm-up and few bytes, `shifting` is
+    instead how many connections must have used it. "bcopy+zcopy" is either of those.
     """
 
-    def __init__(self, commands, path=None, seconds=0, variables=None, control_port=None):
+    def __init__(self, commands, path=None, seconds=0, variables=None, control_port=None,
+                 shifting=0, meanwhile=None):
         with tempfile.NamedTemporaryFile("r", dir=TMP) as report:
             shunt = {**PRELOAD, "SHUNT_REPORT": report.name} if path else {}
             before = busy_seconds()
-            self.outputs = run_together(commands, {**shunt, **(variables or {})}, seconds)
+            self.outputs = run_together(commands, {**shunt, **(variables or {})}, seconds,
+                                        meanwhile)
             self.cpu_seconds = busy_seconds() - before
             self.output = self.outputs[0]
             self.facts = {}
             if path:
                 lines = carrier.parse(report.read(), control_port)
-                share = carrier.check(lines, [path], 1 if path == "tcp" else 0.9)
-                self.facts["shifted"] = 0 if path == "tcp" else share
+                paths = path.split("+")
+                share = carrier.check(lines, paths, 0 if shifting else 1 if path == "tcp" else 0.9)
+                if sum(carrier.bytes_by([line], *paths) > 0 for line in lines) < shifting:
+                    raise Failure(f"fewer than {shifting} connections used {path}")
+                self.facts = ({"shifted": 0, "carrier": "TCP"} if path == "tcp" else
+                              {"shifted": share, "carrier": SHARED_MEMORY})
 
     def sample(self, value, units, **more):
         return {"value": value, "cpu_ns": self.cpu_seconds * 1e9 / max(units, 1), **self.facts,
@@ -110,7 +148,7 @@ class Load:
 
 def fields(output):
     return {name: float(value)
-            for name, value in re.findall(r"^(\w+)=(-?[\d.]+)\s*$", output, re.MULTILINE)}
+            for name, value in re.findall(r"(?<!\S)(\w+)=(-?[\d.]+)(?!\S)", output)}
 
 
 def find(pattern, output):

@@ -1,7 +1,7 @@
 """Measures Shunt against its contenders, and writes a table, JSON and plots to $BUILD/bench/.
 
 A run replaces the sections that it measured in results.json, and keeps the others. The status is 1
-if a measurement failed or used the wrong carrier; a missed goal shows only in the table.
+if a measurement failed or used the wrong carrier; a missed goal shows only in results.md.
 """
 
 import argparse
@@ -15,11 +15,15 @@ import sys
 import time
 from pathlib import Path
 
+import containers
 import counts
 import hosts
+import loads
 import local
+import paced
 import plots
 import rdma
+import rivals
 import servers
 import sockets
 import tables
@@ -27,8 +31,13 @@ from model import Failure, measure, progress
 
 ONE_HOST = {"netperf": sockets.headline, "harmless": sockets.harmless, "sizes": sockets.sizes,
             "redis": servers.redis, "nginx": servers.nginx, "pgbench": servers.pgbench,
-            "scaling": sockets.scaling, "overhead": sockets.overhead, "counts": counts.counts}
-TWO_HOSTS = {"rdma": rdma.headline, "crossover": rdma.crossover, "rdma-sizes": rdma.sizes}
+            "paced": paced.paced, "sweep": paced.sweep, "loads": loads.loads,
+            "lengths": loads.lengths, "crowd": loads.crowd, "containers": containers.containers,
+            "scaling": sockets.scaling, "overhead": sockets.overhead, "counts": counts.counts,
+            "zcopy": counts.zero_copy}
+TWO_HOSTS = {"rdma": rdma.headline, "rivals": rivals.rivals, "rdma-crowd": rivals.crowd,
+             "rdma-short": rivals.short, "crossover": rdma.crossover, "rdma-sizes": rdma.sizes}
+GROUPS = {"native": list(ONE_HOST), "emulated": list(TWO_HOSTS)[:-1]}
 SECTIONS = {**ONE_HOST, **TWO_HOSTS}
 OUTPUT = local.BUILD / "bench"
 RESULTS = OUTPUT / "results.json"
@@ -39,6 +48,7 @@ class Run:
 
     def __init__(self, options, stack):
         self.rounds, self.seconds = options.rounds, options.seconds
+        self.fewer_rounds = max(3, options.rounds // 2)
         self._hosts = (hosts.over_ssh(options.peer, options.peer_address, options.seconds)
                        if options.peer else hosts.guests())
         self._stack, self._pair = stack, None
@@ -65,9 +75,10 @@ def parse_options():
     listing = "\n".join(f"  {name:11} {section.__doc__}" for name, section in SECTIONS.items())
     parser = argparse.ArgumentParser(
         prog="bench/run", description=__doc__, formatter_class=argparse.RawTextHelpFormatter,
-        epilog=f"sections (`native` stands for all before rdma):\n{listing}")
+        epilog=f"sections:\n{listing}\n\n"
+               "`native` stands for all before rdma, and `emulated` for the rest but rdma-sizes.")
     parser.add_argument("sections", nargs="*", metavar="SECTION",
-                        help="default: all but rdma-sizes; with --peer, the last three")
+                        help="default: all but rdma-sizes; with --peer, rdma and those after")
     parser.add_argument("--rounds", type=positive(int), default=5, help="default: 5")
     parser.add_argument("--seconds", type=positive(float), default=1, help="of a run; default: 1")
     parser.add_argument("--peer", help="a host for ssh (or $BENCH_SSH), in place of the guests")
@@ -75,13 +86,13 @@ def parse_options():
     parser.add_argument("--publish", action="store_true",
                         help="measure nothing; copy the results into docs/performance.md")
     options = parser.parse_args()
-    known = TWO_HOSTS if options.peer else {**SECTIONS, "native": None}
+    known = TWO_HOSTS if options.peer else {**SECTIONS, **GROUPS}
     for name in options.sections:
         if name not in known:
             parser.error(f"'{name}' is not one of: {', '.join(known)}")
-    wanted = options.sections or (TWO_HOSTS if options.peer else ["native", "rdma", "crossover"])
-    options.sections = [name for name in SECTIONS
-                        if name in wanted or (name in ONE_HOST and "native" in wanted)]
+    wanted = {section for name in options.sections or (TWO_HOSTS if options.peer else GROUPS)
+              for section in GROUPS.get(name, [name])}
+    options.sections = [name for name in SECTIONS if name in wanted]
     return options
 
 
@@ -105,6 +116,7 @@ def measure_section(name, run, peer):
                 section["works"].append(measure(work, run.rounds))
     except Failure as failure:
         section["error"] = str(failure)
+        progress(f"  FAILED: {failure}")
     section["stolen"] = (local.stolen_seconds() - stolen) / (time.monotonic() - start)
     section["disturbed"] = max(other_work, local.busy_cores()) > 0.5
     progress(f"  took {time.monotonic() - start:.0f} s"
@@ -140,11 +152,14 @@ def publish():
         for error in tables.errors(section):
             raise Failure(f"section {name} has a failure, so nothing is published: {error}")
     page = local.ROOT / "docs/performance.md"
-    rewrite(page, {"method": tables.method(sections),
-                   **{name: tables.section_text(sections[name], brief=True) for name in sections}})
+    for marker, group in (("method", ONE_HOST), ("rdma-method", TWO_HOSTS)):
+        rewrite(page, {marker: tables.method({name: sections[name] for name in sections
+                                              if name in group})})
+    rewrite(page, {name: tables.published(name, section) for name, section in sections.items()})
     rewrite(local.ROOT / "README.md", {"headline": tables.headline(sections)})
-    if "sizes" in sections:
-        plots.draw(sections["sizes"], page.with_suffix(".svg"))
+    for name, picture in (("sizes", "performance.svg"), ("sweep", "performance-load.svg")):
+        if name in sections:
+            plots.draw(sections[name], page.with_name(picture))
     print(f"Refreshed in {page} and README.md: {', '.join(sections)}")
 
 

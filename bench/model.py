@@ -2,12 +2,27 @@
 
 import statistics
 import sys
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
+from typing import Any, Protocol
 
 SHUNT = "Shunt"
 TCP = "kernel TCP"
 UNIX = "Unix socket"
 BARE = "bare limit"
+SHARED_MEMORY = "shared memory"
+MICROSECONDS = "µs"
+P50, P99, CPU = "p50_us", "p99_us", "cpu_ns"
+
+Sample = dict[str, Any]
+
+
+class Run(Protocol):
+    """The settings that a section is given."""
+
+    seconds: float
+    rounds: int
+    fewer_rounds: int
 
 
 class Failure(Exception):
@@ -16,17 +31,20 @@ class Failure(Exception):
 
 @dataclass
 class Goal:
-    """Shunt's median over that of the contender `against`; or, without one, its own."""
+    """How many times better Shunt's median is than that of `against`; or, without one, its own."""
 
     against: str = None
     at_least: float = None
     at_most: float = None
+    key: str = "value"
 
 
 @dataclass
 class Work:
     """Each contender is a function that runs once and returns a sample: a dictionary with `value`,
-    and perhaps `p50_us`, `p99_us`, `cpu_ns` (for each `cpu_per`) and `shifted` (a share of bytes).
+    and perhaps `p50_us`, `p99_us`, `cpu_ns` (for each `cpu_per`), `carrier` and `shifted` (a share
+    of bytes or connections). If one program lets the contenders take short turns, `turns` is called
+    in their place, and returns a list of samples for each.
     """
 
     title: str
@@ -35,9 +53,12 @@ class Work:
     goals: list = field(default_factory=list)
     cpu_per: str = "op"
     size: int = None  # its place on a plot's axis
+    rate: int = None  # likewise, in requests offered a second
     plot: str = None
+    cost: bool = False  # whether a lower value is the better
     rounds: int = None  # the most that are worth running
     repeats: int = 1  # a close contest needs this many times the rounds
+    turns: Callable = None
 
 
 def median_of(samples, key="value"):
@@ -49,28 +70,42 @@ def progress(text):
     print(text, file=sys.stderr, flush=True)
 
 
-def take_sample(work, name):
+def take_sample(function):
     try:
-        sample = work.contenders[name]()
-        return sample, f"{name} {sample['value']:,.{0 if sample['value'] >= 100 else 2}f}"
+        return function()
     except Failure as failure:
-        return {"error": str(failure)}, f"{name} FAILED ({failure})"
+        return {"error": str(failure)}
+
+
+def take_round(work, number):
+    """Contenders take turns, each round starting with the next, so that drift favours none."""
+    names = list(work.contenders)
+    if work.turns:
+        taken = take_sample(work.turns)
+        return {name: [taken] for name in names} if "error" in taken else taken
+    first = number % len(names)
+    return {name: [take_sample(work.contenders[name])] for name in names[first:] + names[:first]}
+
+
+def brief(samples):
+    value = median_of(samples)
+    if value is None:
+        return f"FAILED ({samples[0]['error']})"
+    return f"{value:,.{0 if value >= 100 else 2}f}"
 
 
 def measure(work, rounds):
-    """Contenders take turns, each round starting with the next, so that drift favours none."""
-    names = list(work.contenders)
-    samples = {name: [] for name in names}
+    samples = {name: [] for name in work.contenders}
     rounds = min(rounds, work.rounds or rounds) * work.repeats
-    for turn in range(rounds):
-        shown = {}
-        for name in names[turn % len(names):] + names[:turn % len(names)]:
-            sample, shown[name] = take_sample(work, name)
-            samples[name].append(sample)
-        progress(f"  {work.title}, {work.unit} [{turn + 1}/{rounds}]: "
-                 + "; ".join(shown[name] for name in names))
+    for number in range(rounds):
+        taken = take_round(work, number)
+        for name in samples:
+            samples[name] += taken[name]
+        progress(f"  {work.title}, {work.unit} [{number + 1}/{rounds}]: "
+                 + "; ".join(f"{name} {brief(taken[name])}" for name in samples))
     return {"title": work.title, "unit": work.unit, "cpu_per": work.cpu_per, "size": work.size,
-            "plot": work.plot, "goals": [asdict(goal) for goal in work.goals], "samples": samples}
+            "rate": work.rate, "plot": work.plot, "cost": work.cost, "paired": bool(work.turns),
+            "goals": [asdict(goal) for goal in work.goals], "samples": samples}
 
 
 def size_text(size):

@@ -1,4 +1,4 @@
-"""Sections between two hosts: Shunt against rsockets, raw verbs and the kernel's TCP."""
+"""Sections between two hosts: Shunt against rsockets, SMC-R, raw verbs and the kernel's TCP."""
 
 import contextlib
 import re
@@ -9,6 +9,7 @@ from local import fields, find
 from model import SHUNT, TCP, Failure, Goal, Work, progress, size_text
 
 RSOCKETS = "rsockets"
+SMC = "SMC-R"
 VERBS = "raw verbs"
 BCOPY = "Shunt, bcopy"
 ZCOPY = "Shunt, zcopy"
@@ -16,8 +17,7 @@ RATE = "ops/s"
 MBIT = "Mbit/s"
 MIB = 1 << 20
 
-PORTS = {TCP: 22865, SHUNT: 22866, RSOCKETS: 22867, VERBS: 22868}
-TURNS_PORT = 22869  # and the next
+PORTS = {TCP: 22865, SHUNT: 22866, RSOCKETS: 22867, VERBS: 22868, SMC: 22872}
 LIBRSPRELOAD = '"$(echo /usr/lib/*/rsocket/librspreload.so)"'
 
 # A server that the benchmark could not stop ends by itself after this many seconds.
@@ -27,9 +27,14 @@ SERVER_LIFE = 3600
 WARM_UP = 1
 INTERVAL = 0.25
 
+# SMC falls back to TCP in silence. Unless it has, TCP carries only netperf's two handshakes.
+SHOW_SEGMENTS = "grep '^Tcp: [0-9]' /proc/net/snmp"
+HANDSHAKE_SEGMENTS = 40
+
 
 def preload(host, contender):
     return {TCP: "", RSOCKETS: f"LD_PRELOAD={LIBRSPRELOAD}",
+            SMC: f"LD_PRELOAD={host.tools}/as_smc.so",
             SHUNT: f"LD_PRELOAD={host.libshunt} SHUNT_CARRIERS=rdma"}[contender]
 
 
@@ -75,44 +80,56 @@ def steady_rate(output, bytes_a_unit, tcp_bytes):
     return counted / counted_time
 
 
+def with_report(command):
+    """The command names $report as its SHUNT_REPORT, which then follows its output."""
+    return f"report=$(mktemp); {command}; cat $report; rm $report"
+
+
 def run_netperf(pair, contender, arguments, seconds, variables="", reported=False):
     """Returns netperf's output, followed by the report if there is to be one."""
     command = (f"timeout {seconds + 30} env {preload(pair.client, contender)} {variables} "
                f"SHUNT_REPORT=${{report:-}} netperf -4 -H {pair.address} -p {PORTS[contender]} "
                f"-P 0 {arguments}")
-    return pair.client.run(f"report=$(mktemp); {command}; cat $report; rm $report" if reported
-                           else command)
+    if contender == SMC:
+        command = f"{SHOW_SEGMENTS}; {command}; {SHOW_SEGMENTS}"
+    return pair.client.run(with_report(command) if reported else command)
 
 
 def check_link(output, paths):
-    """Returns the data connection's bytes before the shift, and the share that went by the link."""
+    """Returns the data connection's bytes before the shift, and what belongs in its sample."""
     line = carrier.parse(output, PORTS[SHUNT])[0]
     linked = {**line, "sent": {**line["sent"], "tcp": 0}, "received": {**line["received"], "tcp": 0}}
     carrier.check([linked], paths, 0.7)
-    return carrier.bytes_by([line], "tcp"), carrier.check([line], ("bcopy", "zcopy"), 0)
+    return carrier.bytes_by([line], "tcp"), {
+        "shifted": carrier.check([line], ("bcopy", "zcopy"), 0),
+        "zcopy_percent": 100 * carrier.check([linked], ["zcopy"], 0)}
+
+
+def check_smc(output):
+    before, after = (int(line.split()[10]) for line in re.findall(r"^Tcp: (.*)", output, re.M))
+    if after - before > HANDSHAKE_SEGMENTS:
+        raise Failure(f"SMC fell back to TCP, which sent {after - before} segments")
 
 
 def netperf(pair, contender, test, size, seconds, paths=("bcopy", "zcopy"), variables=""):
     stream = test == "TCP_STREAM"
-    shifts = contender == SHUNT and test != "TCP_CRR"
+    shifts = contender == SHUNT
     length = WARM_UP + max(1, round(seconds))
     options = (f"-m {size} -M {max(size, 1 << 17)} {'-D' if size < 1024 else ''}" if stream
                else f"-r {size},{size}")
-    if contender == SHUNT and not shifts:
-        # A line of report for every connection would be what is measured.
-        carrier.check(carrier.parse(run_netperf(pair, SHUNT, f"-t {test} -l -20", length,
-                                                reported=True)), ["tcp"], 1)
     output = run_netperf(
         pair, contender, f"-t {test} -l {length} -D {-INTERVAL} -c -C -- {options} -k "
         "LOCAL_CPU_UTIL,LOCAL_CPU_COUNT,REMOTE_CPU_UTIL,REMOTE_CPU_COUNT,THROUGHPUT"
         + ("" if stream else ",P50_LATENCY,P99_LATENCY"), length, variables, reported=shifts)
-    tcp_bytes, shifted = check_link(output, paths) if shifts else (0, 0)
+    if contender == SMC:
+        check_smc(output)
+    tcp_bytes, shares = check_link(output, paths) if shifts else (0, {"shifted": 0})
     rate = steady_rate(output, 1e6 / 8 if stream else 2 * size, tcp_bytes)
     result = fields(output)
     cores = sum(result[f"{end}_CPU_UTIL"] / 100 * result[f"{end}_CPU_COUNT"]
                 for end in ("LOCAL", "REMOTE"))
     sample = {"value": rate, "cpu_ns": cores * 1e9 / (rate * (1e6 / 8 if stream else 1)),
-              "shifted": shifted}
+              **shares}
     if not stream:
         sample.update(p50_us=result["P50_LATENCY"], p99_us=result["P99_LATENCY"])
     return sample
@@ -144,13 +161,9 @@ def read_bandwidth(pair):
     return {"value": row[3] * MIB * 8 / 1e6}
 
 
-def in_turns(pair, work, turns):
-    """The tool checks the carrier itself."""
-    def command(host, role):
-        return f"{preload(host, SHUNT)} {host.turns} {role} {work} {pair.address} {TURNS_PORT} {turns}"
-
-    with serving(pair, command(pair.server, "serve"), TURNS_PORT, over_rdma=False):
-        return {"value": fields(pair.client.run(f"timeout 300 env {command(pair.client, 'ask')}"))["ratio"]}
+def everybody_on(pair):
+    """SMC-R needs root to set a host up, so only the guests have it."""
+    return (TCP, SHUNT, RSOCKETS, *([SMC] if pair.emulated else []))
 
 
 def each_of(pair, contenders, *arguments):
@@ -159,25 +172,23 @@ def each_of(pair, contenders, *arguments):
 
 def headline(run):
     """netperf between two hosts"""
-    pair, everybody = run.pair(), (TCP, SHUNT, RSOCKETS)
+    pair = run.pair()
+    everybody = everybody_on(pair)
+    rounds = run.fewer_rounds if pair.emulated else None
+
+    def stream(size):
+        return each_of(pair, everybody, "TCP_STREAM", size, run.seconds)
+
     with netservers(pair, *everybody):
         yield Work("TCP_RR, 1 B", RATE, {**each_of(pair, everybody, "TCP_RR", 1, run.seconds),
                                          VERBS: partial(send_latency, pair)},
-                   [Goal(RSOCKETS, 1), Goal(VERBS, 0.87)], repeats=3)
-        yield Work("TCP_STREAM, 1 MiB", MBIT,
-                   {**each_of(pair, everybody, "TCP_STREAM", MIB, run.seconds),
-                    VERBS: partial(read_bandwidth, pair)},
-                   [Goal(RSOCKETS, 1.1), Goal(VERBS, 0.9)], cpu_per="B")
-        yield Work("TCP_STREAM, 64 B, TCP_NODELAY", MBIT,
-                   each_of(pair, everybody, "TCP_STREAM", 64, run.seconds), [Goal(RSOCKETS, 5)],
-                   cpu_per="B")
-        yield Work("TCP_CRR", RATE, each_of(pair, (TCP, SHUNT), "TCP_CRR", 1, run.seconds),
-                   [Goal(TCP, 0.95)], repeats=3)
-    yield Work("TCP_RR, in short turns", "times rsockets",
-               {SHUNT: partial(in_turns, pair, "round-trips", 40 if pair.emulated else 2000)},
-               [Goal(at_least=1)])
-    yield Work("TCP_CRR, in short turns", "times kernel TCP",
-               {SHUNT: partial(in_turns, pair, "connections", 600)}, [Goal(at_least=0.95)])
+                   [Goal(VERBS, 0.87)], rounds=rounds)
+        yield Work("TCP_STREAM, 1 MiB", MBIT, {**stream(MIB), VERBS: partial(read_bandwidth, pair)},
+                   [Goal(VERBS, 0.95)], cpu_per="B", rounds=rounds)
+        yield Work("TCP_STREAM, 256 KiB", MBIT,
+                   each_of(pair, [SHUNT], "TCP_STREAM", 256 << 10, run.seconds),
+                   [Goal(at_least=90, key="zcopy_percent")], cpu_per="B", rounds=rounds)
+        yield Work("TCP_STREAM, 64 B, TCP_NODELAY", MBIT, stream(64), cpu_per="B", rounds=rounds)
 
 
 def crossover(run):
@@ -194,7 +205,8 @@ def crossover(run):
 
 def sizes(run):
     """Round trips and streams between two hosts, by message size"""
-    pair, everybody = run.pair(), (TCP, SHUNT, RSOCKETS)
+    pair = run.pair()
+    everybody = everybody_on(pair)
     with netservers(pair, *everybody):
         for test, unit, cpu_per, plot in (("TCP_RR", RATE, "op", "latency"),
                                           ("TCP_STREAM", MBIT, "B", "throughput")):

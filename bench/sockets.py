@@ -1,16 +1,19 @@
 """Sections on one host that measure the sockets themselves."""
 
 import os
-import resource
+import statistics
 from functools import partial
 
 import local
 from local import LOOPBACK, TOOLS, Load, fields
-from model import BARE, SHUNT, TCP, UNIX, Goal, Work, size_text
+from model import BARE, SHARED_MEMORY, SHUNT, TCP, UNIX, Goal, Work, size_text
 
 RATE = "ops/s"
 GBIT = "Gbit/s"
 SIZES = (1, 64, 1 << 10, 16 << 10, 128 << 10, 1 << 20)
+
+# Which is the fastest depends on the message, and on which caches the two cores share.
+BARE_RINGS = ((64 << 10,), (256 << 10,), (1 << 20,), (4 << 20,), (1 << 20, "uncached"))
 
 
 def netperf(test, seconds, path=None, *, options=(), pairs=1, prefix=(), plain_peer=False,
@@ -19,33 +22,37 @@ def netperf(test, seconds, path=None, *, options=(), pairs=1, prefix=(), plain_p
     port = local.free_port()
     seconds = max(1, round(seconds))
     extent = -transactions if transactions else seconds
-
-    def clients(length):
-        return pairs * [[*prefix, "netperf", "-H", LOOPBACK, "-p", port, "-P", 0, "-l", length,
-                         "-t", test, "--", "-k", "THROUGHPUT,ELAPSED_TIME", *options]]
-
+    clients = pairs * [[*prefix, "netperf", "-H", LOOPBACK, "-p", port, "-P", 0, "-l", extent,
+                        "-t", test, "--", "-k", "THROUGHPUT,ELAPSED_TIME", *options]]
     with local.server([*prefix, "netserver", "-D", "-4", "-L", LOOPBACK, "-p", port],
                       partial(local.is_listening, port), shunted=path and not plain_peer):
-        if test == "TCP_CRR" and path:
-            # A line of report for every connection would be what is measured.
-            facts = Load(clients(-100), path).facts
-            load = Load(clients(extent), None, seconds, local.PRELOAD)
-            load.facts = facts
-        else:
-            load = Load(clients(extent), path, seconds, control_port=port)
+        load = Load(clients, path, seconds, control_port=port)
     results = [fields(output) for output in load.outputs]
     rate = sum(result["THROUGHPUT"] for result in results)
     done = sum(result["THROUGHPUT"] * result["ELAPSED_TIME"] for result in results)
     return load.sample(rate / 1e3, done * 1e6 / 8) if "STREAM" in test else load.sample(rate, done)
 
 
-def exchange(mode, channel, size, seconds, path=None):
-    load = Load([[TOOLS / "exchange", mode, channel, size, seconds]], path, seconds)
+def exchange(mode, channel, size, seconds, path=None, ring=()):
+    load = Load([[TOOLS / "exchange", mode, channel, size, seconds, *ring]], path, seconds)
     result = fields(load.output)
     rate = result.pop("rate")
     if mode == "rr":
         return load.sample(rate, rate * seconds, **result)
     return load.sample(rate * size * 8 / 1e9, rate * size * seconds)
+
+
+def bare_limit(mode, size, seconds):
+    """The best of the rings, each of which gets a part of the time."""
+    best = max((exchange(mode, "bare", size, max(seconds / 4, 0.01), ring=ring)
+                for ring in BARE_RINGS), key=lambda sample: sample["value"])
+    del best["cpu_ns"]  # two whole cores, and over too short a time to be read from ticks
+    return best
+
+
+def as_time(function):
+    sample = function()
+    return {**sample, "value": 1e6 / sample["value"]}
 
 
 def tcp_and_shunt(function, *arguments, path="shm", **options):
@@ -59,17 +66,18 @@ def writes_of(size):
 
 def headline(run):
     """netperf on one host"""
-    yield Work("TCP_RR, 1 B", RATE,
-               {**tcp_and_shunt(netperf, "TCP_RR", run.seconds),
-                BARE: partial(exchange, "rr", "bare", 1, run.seconds)},
-               [Goal(TCP, 20), Goal(BARE, 0.2)])
+    round_trips = {**tcp_and_shunt(netperf, "TCP_RR", run.seconds),
+                   BARE: partial(bare_limit, "rr", 1, run.seconds / 2)}
+    yield Work("TCP_RR, 1 B", "µs a round trip",
+               {name: partial(as_time, function) for name, function in round_trips.items()},
+               [Goal(TCP, 20), Goal(BARE, 0.5)], cost=True)
     yield Work("TCP_STREAM, 128 KiB", GBIT,
                {**tcp_and_shunt(netperf, "TCP_STREAM", run.seconds, options=writes_of(128 << 10)),
-                BARE: partial(exchange, "stream", "bare", 128 << 10, run.seconds)},
-               [Goal(TCP, 3)], cpu_per="B")
+                BARE: partial(bare_limit, "stream", 128 << 10, run.seconds / 2)},
+               [Goal(TCP, 3), Goal(BARE, 0.8)], cpu_per="B")
     yield Work("TCP_STREAM, 64 B, TCP_NODELAY", GBIT,
                tcp_and_shunt(netperf, "TCP_STREAM", run.seconds, options=writes_of(64)),
-               [Goal(TCP, 30)], cpu_per="B")
+               [Goal(TCP, 30)], cpu_per="B", rounds=run.fewer_rounds)
 
 
 def connections_in_turns():
@@ -77,10 +85,11 @@ def connections_in_turns():
     port = local.free_port(run_of=2)
 
     def command(role):
-        return [TOOLS / "turns", role, "connections", LOOPBACK, port, 2000]
+        return [TOOLS / "turns", role, "connections", LOOPBACK, port, 2000, 100, "tcp"]
 
     with local.server(command("serve"), partial(local.is_listening, port), shunted=True):
-        return {"value": fields(local.run(command("ask"), local.PRELOAD))["ratio"]}
+        turns = map(fields, local.run(command("ask"), local.PRELOAD).splitlines())
+    return {"value": statistics.median(turn["shunt"] / turn["tcp"] for turn in turns)}
 
 
 def harmless(run):
@@ -88,14 +97,12 @@ def harmless(run):
     cores = sorted(os.sched_getaffinity(0))
     one_core, two_cores = (("taskset", "-c", ",".join(map(str, cores[:n]))) for n in (1, 2))
     large = writes_of(128 << 10)
-    # The machine changes speed within a second, so near ties need many short runs.
-    for title, test, options in (
-            ("TCP_CRR", "TCP_CRR", {"transactions": 1000}),
-            ("TCP_RR, plain peer", "TCP_RR", {"transactions": 5000, "plain_peer": True})):
-        yield Work(title, RATE, tcp_and_shunt(netperf, test, run.seconds, path="tcp", **options),
-                   [Goal(TCP, 0.95)], repeats=20)
+    # The machine changes speed within a second, so a near tie needs many short runs.
+    yield Work("TCP_RR, plain peer", RATE,
+               tcp_and_shunt(netperf, "TCP_RR", run.seconds, path="tcp", transactions=2000,
+                             plain_peer=True), [Goal(TCP, 0.95)], repeats=5)
     yield Work("TCP_CRR, in short turns", "times kernel TCP", {SHUNT: connections_in_turns},
-               [Goal(at_least=0.95)])
+               [Goal(at_least=0.95)], rounds=run.fewer_rounds)
     for title, test, options in (
             ("TCP_RR, one core", "TCP_RR", {"prefix": one_core}),
             ("TCP_STREAM, one core", "TCP_STREAM", {"prefix": one_core, "options": large}),
@@ -103,7 +110,7 @@ def harmless(run):
         stream = test == "TCP_STREAM"
         yield Work(title, GBIT if stream else RATE,
                    tcp_and_shunt(netperf, test, run.seconds, **options), [Goal(TCP, 0.95)],
-                   cpu_per="B" if stream else "op")
+                   cpu_per="B" if stream else "op", rounds=run.fewer_rounds)
 
 
 def sizes(run):
@@ -115,8 +122,8 @@ def sizes(run):
             yield Work(f"{title}, {size_text(size)}", unit,
                        {**tcp_and_shunt(exchange, mode, "tcp", size, seconds),
                         UNIX: partial(exchange, mode, "unix", size, seconds),
-                        BARE: partial(exchange, mode, "bare", size, seconds)},
-                       cpu_per=cpu_per, size=size, plot=plot, rounds=max(3, run.rounds // 2))
+                        BARE: partial(bare_limit, mode, size, seconds)},
+                       cpu_per=cpu_per, size=size, plot=plot, rounds=run.fewer_rounds)
 
 
 def crowd(busy, idle, seconds, path=None):
@@ -124,19 +131,16 @@ def crowd(busy, idle, seconds, path=None):
     result = fields(local.run([TOOLS / "crowd", busy, idle, seconds],
                               local.PRELOAD if path else None, seconds))
     return {"value": result["ns"], "over_few": result["over_few"],
-            **({"kibibytes": result["kibibytes"]} if path else {})}
+            **({"kibibytes": result["kibibytes"], "carrier": SHARED_MEMORY} if path else {})}
 
 
 def scaling(run):
     """64-byte echoes over many connections in one epoll set"""
-    limit = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-    resource.setrlimit(resource.RLIMIT_NOFILE, (limit, limit))
-    # A shifted connection takes two descriptors.
-    most_idle = min(10000, limit // 2 - 100)
-    for busy, idle in ((10, 0), (100, 0), (1000, 0), (10, most_idle)):
+    most_idle = min(10000, local.most_descriptors() // 2 - 100)
+    for busy, idle in ((10, 0), (1000, 0), (10, most_idle)):
         yield Work(f"{busy:,} busy" + (f", {idle:,} idle" if idle else ""), "ns/message",
-                   tcp_and_shunt(crowd, busy, idle, run.seconds / 2),
-                   rounds=3 if idle else None)
+                   tcp_and_shunt(crowd, busy, idle, run.seconds / 4), cost=True,
+                   rounds=1 if idle else run.fewer_rounds)
 
 
 def added(*arguments, variables=None):

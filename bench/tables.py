@@ -1,64 +1,120 @@
 """Results as Markdown tables, which also read well in a terminal."""
 
-from model import SHUNT, TCP, median_of, size_text
+import math
+import statistics
+
+from model import CPU, MICROSECONDS, P50, P99, SHUNT, TCP, median_of, size_text
 from rdma import BCOPY, ZCOPY
 
 EMULATED = ("Emulated: Soft-RoCE between two QEMU guests, where RDMA is slower than TCP. For "
-            "shifted traffic only the ratios to rsockets and raw verbs mean anything.")
+            "shifted traffic only the ratios to other users of RDMA mean anything.")
 
 # What counts as level, over a hundredfold growth in connections.
 LEVEL = 2
 
+# The figures that a sample may have beside its value, and their columns.
+EXTRAS = {"wakeups": "Wake-ups", "over_few": "Times that with 10", "kibibytes": "KiB/connection",
+          "descriptors": "Descriptors", "mappings": "Mappings",
+          "address_kibibytes": "KiB of address space", "rdma_percent": "% of bytes on RDMA",
+          "pinned_kibibytes": "KiB pinned by the client", "zcopy_percent": "% by zcopy"}
+GOAL_NAMES = {"value": "", P99: "p99 ", CPU: "CPU ", "rdma_percent": "% on RDMA ",
+              "zcopy_percent": "% by zcopy "}
 
-def number(value):
+
+def number(value, digits=3):
     if value is None:
         return ""
-    if abs(value) >= 1000:
-        return f"{float(f'{value:.3g}'):,.0f}"
-    return f"{value:.0f}" if abs(value) >= 100 else f"{value:.3g}"
+    value = float(f"{value:.{digits}g}")
+    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:g}"
 
 
-def spread(samples, key="value"):
-    values = [sample[key] for sample in samples if key in sample]
-    if len(values) < 2 or min(values) == max(values):
+def supported(value, values):
+    """`value`, down to the first digit that the spread of `values` leaves in doubt."""
+    if not value or len(values) < 2 or min(values) == max(values):
+        return number(value)
+    doubt = (max(values) - min(values)) / 2 / math.sqrt(len(values))
+    digits = math.floor(math.log10(abs(value))) - math.floor(math.log10(doubt)) + 1
+    return number(value, min(max(digits, 1), 3))
+
+
+def values_of(samples, key):
+    return [sample[key] for sample in samples if key in sample]
+
+
+def figure(samples, key="value", scale=1):
+    values = [value * scale for value in values_of(samples, key)]
+    return supported(median_of(samples, key) * scale, values) if values else ""
+
+
+def spread(samples):
+    values = values_of(samples, "value")
+    ends = [number(end(values), 2) for end in (min, max)] if values else []
+    return " to ".join(ends) if len(set(ends)) == 2 else ""
+
+
+def gain(work, key, ours, theirs):
+    """Above 1 if Shunt is the better."""
+    if not ours or not theirs:
+        return None
+    return theirs / ours if key != "value" or work.get("cost") else ours / theirs
+
+
+def gains_by_round(work, name, key):
+    gains = (gain(work, key, ours.get(key), theirs.get(key))
+             for ours, theirs in zip(work["samples"][SHUNT], work["samples"][name]))
+    return [each for each in gains if each]
+
+
+def ratio(work, name, key="value"):
+    """Short turns side by side meet the same machine, so each is compared with its neighbour."""
+    if work.get("paired"):
+        gains = gains_by_round(work, name, key)
+        return statistics.median(gains) if gains else None
+    return gain(work, key, *(median_of(work["samples"].get(who, []), key) for who in (SHUNT, name)))
+
+
+def ratio_text(work, name, key="value"):
+    if name == SHUNT or not (times := ratio(work, name, key)):
         return ""
-    return f"{number(min(values))} to {number(max(values))}"
+    return supported(times, gains_by_round(work, name, key)) + "x"
 
 
-def ratio(work, name):
-    ours, theirs = (median_of(work["samples"].get(who, [])) for who in (SHUNT, name))
-    return ours / theirs if ours and theirs and name != SHUNT else None
+def verdict(work, goal):
+    key, against = goal.get("key", "value"), goal["against"]
+    value = ratio(work, against, key) if against else median_of(work["samples"][SHUNT], key)
+    floor = goal["at_least"] is not None
+    bound = goal["at_least"] if floor else goal["at_most"]
+    met = value is not None and (value >= bound if floor else value <= bound)
+    return (f"{GOAL_NAMES.get(key, key + ' ')}{'≥' if floor else '≤'} {bound:g}"
+            f"{'x' if against else ''}: " + ("met" if met else f"**missed** ({number(value)})"))
 
 
-def verdict(work, name):
-    for goal in work["goals"]:
-        if (goal["against"] or SHUNT) == name:
-            value = ratio(work, name) if goal["against"] else median_of(work["samples"][name])
-            floor = goal["at_least"] is not None
-            bound = goal["at_least"] if floor else goal["at_most"]
-            met = value is not None and (value >= bound if floor else value <= bound)
-            return (f"{'≥' if floor else '≤'} {bound:g}{'x' if goal['against'] else ''}: "
-                    + ("met" if met else "**missed**"))
-    return ""
+def carrier_of(samples):
+    return " or ".join(sorted(set(values_of(samples, "carrier"))))
 
 
-def row(work, name):
+def cpu_text(work, samples):
+    scale, unit = (1, "ns/B") if work["cpu_per"] == "B" else (1e-3, "µs")
+    return f"{figure(samples, CPU, scale)} {unit}" if median_of(samples, CPU) else ""
+
+
+def row(work, name, goals):
     samples = work["samples"][name]
     failed = sum("error" in sample for sample in samples)
-    times, cpu = ratio(work, name), median_of(samples, "cpu_ns")
+    is_crowd = "of CPU" in work["unit"]
     return {
         "Work": f"{work['title']} ({work['unit']})" if name == next(iter(work["samples"])) else "",
-        "Contender": name,
-        "Median": (number(median_of(samples)) + (f" ({failed} failed)" if failed else "")).strip(),
+        "Contender": " on ".join(filter(None, (name, carrier_of(samples)))),
+        "Median": (figure(samples) + (f" ({failed} failed)" if failed else "")).strip(),
         "Range": spread(samples),
-        "p50 µs": number(median_of(samples, "p50_us")),
-        "p99 µs": number(median_of(samples, "p99_us")),
-        "CPU ns": f"{number(cpu)}/{work['cpu_per']}" if cpu else "",
-        "Times that with 10": number(median_of(samples, "over_few")),
-        "Its range": spread(samples, "over_few"),
-        "KiB/connection": number(median_of(samples, "kibibytes")),
-        "Shunt's ratio": f"{number(times) if times >= 10 else f'{times:.2f}'}x" if times else "",
-        "Goal": verdict(work, name),
+        "p50 µs": "" if work["unit"] == MICROSECONDS else figure(samples, P50),
+        "p99 µs": figure(samples, P99),
+        "CPU": "" if is_crowd else cpu_text(work, samples),
+        "% shifted": figure(samples, "shifted", 100) if is_crowd else "",
+        **{column: figure(samples, key) for key, column in EXTRAS.items()},
+        "Shunt's ratio": ratio_text(work, name),
+        "Goal": "; ".join(verdict(work, goal) for goal in work["goals"]
+                          if goals and (goal["against"] or SHUNT) == name),
     }
 
 
@@ -90,10 +146,30 @@ def brief_row(work):
     """Round trips by their percentiles, and anything else by its median."""
     if work["plot"] == "latency":
         return {"Work": f"{work['title']} (µs, p50 / p99)",
-                **{name: " / ".join(number(median_of(samples, key)) for key in ("p50_us", "p99_us"))
+                **{name: " / ".join(figure(samples, key) for key in (P50, P99))
                    for name, samples in work["samples"].items()}}
     return {"Work": f"{work['title']} ({work['unit']})",
-            **{name: number(median_of(samples)) for name, samples in work["samples"].items()}}
+            **{name: figure(samples) for name, samples in work["samples"].items()}}
+
+
+def length_row(work):
+    return {**brief_row(work), "Shunt's ratio": ratio_text(work, TCP),
+            "Ends on": carrier_of(work["samples"][SHUNT])}
+
+
+def side_by_side(work, key, scale=1):
+    return " / ".join(filter(None, (figure(each, key, scale) for each in work["samples"].values())))
+
+
+def load_row(work):
+    """A work with no requests has only its CPU."""
+    idle = work["unit"] != MICROSECONDS
+    return {"Load": work["title"], "p50 µs": side_by_side(work, P50),
+            "p99 µs": side_by_side(work, P99),
+            "CPU µs": (f"{side_by_side(work, 'value')} ({work['unit']})" if idle
+                       else side_by_side(work, CPU, 1e-3)),
+            "Wake-ups": side_by_side(work, "wakeups"),
+            "p50 ratio": ratio_text(work, TCP, P50), "CPU ratio": ratio_text(work, TCP, CPU)}
 
 
 def levelness(works):
@@ -109,33 +185,51 @@ def levelness(works):
     return f"In the median round, against {works[0]['title']}, Shunt's {' and '.join(parts)}."
 
 
-def section_text(section, brief=False):
-    """If `brief`, a sweep over sizes has one row for each size."""
+def section_text(section, goals=True, one_row=None):
+    """`one_row` puts all the contenders of a work in one row."""
     works = section["works"]
     parts = [EMULATED] if section["emulated"] else []
-    if works and brief and works[0]["size"]:
-        parts.append(markdown([brief_row(work) for work in works]))
-    elif works:
-        parts.append(markdown([row(work, name) for work in works for name in work["samples"]]))
-    if works and ZCOPY in works[0]["samples"]:
+    if not works:
+        return "".join(parts)
+    parts.append(markdown([one_row(work) for work in works] if one_row else
+                          [row(work, name, goals) for work in works for name in work["samples"]]))
+    if ZCOPY in works[0]["samples"]:
         parts.append(crossover(works))
-    if works and median_of(works[0]["samples"].get(SHUNT, []), "kibibytes"):
+    if goals and median_of(works[0]["samples"].get(SHUNT, []), "over_few"):
         parts.append(levelness(works))
     return "\n\n".join(parts)
 
 
+def published(name, section):
+    """For the manual: shorter, and with no goals."""
+    by_size = any(work["size"] for work in section["works"])
+    rows = {"loads": load_row, "paced": load_row, "lengths": length_row}
+    return section_text(section, False, rows.get(name, brief_row if by_size else None))
+
+
+def headline_row(title, work):
+    ours, theirs = (work["samples"][name] for name in (SHUNT, TCP))
+    return {"Work on one host": title, TCP: figure(theirs),
+            f"Shunt on {carrier_of(ours)}": figure(ours),
+            "CPU on TCP": cpu_text(work, theirs), "CPU on Shunt": cpu_text(work, ours)}
+
+
 def headline(sections):
     """For the README. None unless all of its sections were measured."""
-    programs = {"netperf": "netperf", "redis": "Redis", "nginx": "nginx", "pgbench": "pgbench -S"}
-    if not programs.keys() <= sections.keys():
+    programs = {"redis": "Redis", "nginx": "nginx", "pgbench": "PostgreSQL"}
+    needed = {*programs, "paced", "netperf"}
+    if not needed <= sections.keys():
         return None
-    table = markdown([{"Work on one host": f"{program}: {work['title']} ({work['unit']})",
-                       **{name: number(median_of(work["samples"][name])) for name in (TCP, SHUNT)},
-                       "Ratio": f"{ratio(work, TCP):.1f}x"}
-                      for section, program in programs.items()
-                      for work in sections[section]["works"]])
-    busy = any(sections[section]["disturbed"] for section in programs)
-    return (f"{table}\n\nMedians on {sections['netperf']['machine']}"
+    rows = []
+    for section, program in programs.items():
+        light = next(work for work in sections["paced"]["works"]
+                     if work["title"].startswith(program))
+        rows += [headline_row(f"{program}, saturated (requests/s)", sections[section]["works"][-1]),
+                 headline_row(f"{program}, {light['rate']:,} requests/s (median µs)", light)]
+    rows += [headline_row(f"netperf {work['title']} ({work['unit']})", work)
+             for work in sections["netperf"]["works"][:2]]
+    busy = any(sections[section]["disturbed"] for section in needed)
+    return (f"{markdown(rows)}\n\nMedians on {sections['netperf']['machine']}"
             f"{', while other programs kept it busy' if busy else ''}.")
 
 

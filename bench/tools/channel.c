@@ -1,5 +1,6 @@
 #include "bench/tools/channel.h"
 
+#include "base/copy.h"
 #include "bench/tools/tool.h"
 
 #include <sched.h>
@@ -9,18 +10,24 @@
 #include <sys/mman.h>
 #include <sys/socket.h>
 
-#define RING_SIZE ((size_t)1024 * 1024)
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
+
+#define RING_MAX ((size_t)16 << 20)
 #define RING_STEP ((size_t)32 * 1024)
 
 struct ring {
     _Alignas(2 * CACHE_LINE) _Atomic uint64_t written;
     _Alignas(2 * CACHE_LINE) _Atomic uint64_t read;
-    _Alignas(4096) char bytes[RING_SIZE];
+    _Alignas(4096) char bytes[RING_MAX];
 };
 
 static int listener;
 static int connection;
 
+static size_t ring_size = (size_t)1 << 20;
+static bool past_cache;
 static struct ring *rings;
 static struct ring *out;
 static struct ring *in;
@@ -54,6 +61,13 @@ static void receive_on_socket(char *bytes, size_t length)
     MUST(receive_all(connection, bytes, length));
 }
 
+void shape_rings(size_t size, bool uncached)
+{
+    MUST(size >= 2 * RING_STEP && size <= RING_MAX && (size & (size - 1)) == 0);
+    ring_size = size;
+    past_cache = uncached;
+}
+
 static void prepare_rings(void)
 {
     rings =
@@ -78,11 +92,31 @@ static void join_rings(bool child)
     pin_to_nth_core(child);
     out = &rings[child];
     in = &rings[!child];
+    memset(out->bytes, 0, ring_size); /* a short run must not be one of page faults */
+}
+
+static size_t place_of(uint64_t offset)
+{
+    return offset & (ring_size - 1);
+}
+
+/* Between cores that share no cache, a line is read sooner from memory than from the other core. */
+static void copy_to_ring(char *to, const char *from, size_t length)
+{
+#ifdef __SSE2__
+    if (past_cache && ((uintptr_t)to | length) % CACHE_LINE == 0) {
+        for (size_t i = 0; i < length; i += sizeof(__m128i))
+            _mm_stream_si128((void *)(to + i), _mm_loadu_si128((const void *)(from + i)));
+        _mm_sfence();
+        return;
+    }
+#endif
+    copy_payload(to, from, length);
 }
 
 static size_t step_at(uint64_t offset, size_t length)
 {
-    return min_size(min_size(length, RING_STEP), RING_SIZE - offset % RING_SIZE);
+    return min_size(min_size(length, RING_STEP), ring_size - place_of(offset));
 }
 
 static uint64_t await_beyond(_Atomic uint64_t *counter, uint64_t value)
@@ -98,9 +132,9 @@ static void send_on_ring(const char *bytes, size_t length)
 {
     for (size_t step; length > 0; bytes += step, length -= step) {
         step = step_at(sent, length);
-        if (sent + step - released > RING_SIZE)
-            released = await_beyond(&out->read, sent + step - RING_SIZE - 1);
-        memcpy(out->bytes + sent % RING_SIZE, bytes, step);
+        if (sent + step - released > ring_size)
+            released = await_beyond(&out->read, sent + step - ring_size - 1);
+        copy_to_ring(out->bytes + place_of(sent), bytes, step);
         sent += step;
         atomic_store_explicit(&out->written, sent, memory_order_release);
     }
@@ -112,9 +146,12 @@ static void receive_on_ring(char *bytes, size_t length)
         if (arrived == consumed)
             arrived = await_beyond(&in->written, consumed);
         step = min_size(step_at(consumed, length), (size_t)(arrived - consumed));
-        memcpy(bytes, in->bytes + consumed % RING_SIZE, step);
+        copy_payload(bytes, in->bytes + place_of(consumed), step);
         consumed += step;
-        atomic_store_explicit(&in->read, consumed, memory_order_release);
+
+        /* A writer that waits for room would otherwise take this line away at every message. */
+        if (consumed % RING_STEP < step)
+            atomic_store_explicit(&in->read, consumed, memory_order_release);
     }
 }
 

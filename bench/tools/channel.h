@@ -14,6 +14,9 @@ struct channel {
 extern const struct channel tcp_channel;
 extern const struct channel unix_channel;
 
+/* `size` is a power of two. If `uncached`, the writer's stores go past its cache. */
+void shape_rings(size_t size, bool uncached);
+
 /* The limits: shared memory with no checks, no locks and no way to sleep. */
 extern const struct channel ring_channel;
 extern const struct channel line_channel; /* one cache line each way: 1-byte round trips only */

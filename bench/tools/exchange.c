@@ -9,7 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define ARGUMENTS "rr|stream tcp|unix|bare BYTES SECONDS"
+#define ARGUMENTS "rr|stream tcp|unix|bare BYTES SECONDS [RING_BYTES [uncached]]"
 #define TIMINGS_MAX ((size_t)1 << 22)
 
 /* Reading the clock costs a fair part of a fast round trip, so only one in a batch is timed. */
@@ -93,7 +93,7 @@ static const struct channel *channel_named(const char *name, bool single_line)
 
 int main(int argc, char **argv)
 {
-    if (argc != 5 || (strcmp(argv[1], "rr") != 0 && strcmp(argv[1], "stream") != 0))
+    if (argc < 5 || argc > 7 || (strcmp(argv[1], "rr") != 0 && strcmp(argv[1], "stream") != 0))
         usage(ARGUMENTS);
 
     const enum order order = strcmp(argv[1], "rr") == 0 ? ORDER_ANSWER : ORDER_NONE;
@@ -105,6 +105,8 @@ int main(int argc, char **argv)
     channel = channel_named(argv[2], order == ORDER_ANSWER && size == 1);
     MUST(posix_memalign((void **)&message, 4096, size) == 0);
     memset(message, 'x', size);
+    if (argc > 5)
+        shape_rings(strtoul(argv[5], NULL, 10), argc > 6);
     channel->prepare();
 
     const pid_t partner = fork_partner();

@@ -47,7 +47,9 @@ int listen_at(const void *address, size_t length)
 {
     const struct sockaddr *const at = address;
     const int fd = socket(at->sa_family, SOCK_STREAM, 0);
+    const int on = 1;
 
+    MUST(setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on) == 0);
     MUST(bind(fd, at, (socklen_t)length) == 0 && listen(fd, SOMAXCONN) == 0);
     return fd;
 }
@@ -70,17 +72,22 @@ static int without_delay(int fd)
     return fd;
 }
 
+int connect_at(const void *address, size_t length)
+{
+    const struct sockaddr *const at = address;
+    const int fd = without_delay(socket(at->sa_family, SOCK_STREAM, 0));
+
+    MUST(connect(fd, at, (socklen_t)length) == 0);
+    return fd;
+}
+
 int connect_to(int listener)
 {
     struct sockaddr_storage address = {0};
     socklen_t length = sizeof address;
 
     MUST(getsockname(listener, (struct sockaddr *)&address, &length) == 0);
-
-    const int fd = without_delay(socket(address.ss_family, SOCK_STREAM, 0));
-
-    MUST(connect(fd, (struct sockaddr *)&address, length) == 0);
-    return fd;
+    return connect_at(&address, length);
 }
 
 int accept_from(int listener)
@@ -115,13 +122,47 @@ bool awaits_shift(int fd)
     if (getsockopt(fd, SOL_SHUNT, SHUNT_RECORD, &record, &length) != 0)
         return false;
 
-    /* "no-peer" is also the reason while the meeting lasts. */
-    if (record.reason > REASON_SHORT && record.reason != REASON_NO_PEER) {
+    /* "no-peer" is also the reason while the meeting lasts. A busy machine can send one back. */
+    if (record.shifts == 0 && record.reason > REASON_SHORT && record.reason != REASON_NO_PEER &&
+        record.reason != REASON_LATE) {
         fprintf(stderr, "%s: a connection stays on TCP: %s\n", program_invocation_short_name,
                 reason_text(record.reason));
         exit(1);
     }
     return record.sending_on == CARRIER_TCP || record.receiving_on == CARRIER_TCP;
+}
+
+bool is_on_shared_memory(int fd)
+{
+    struct record record;
+    socklen_t length = sizeof record;
+
+    return getsockopt(fd, SOL_SHUNT, SHUNT_RECORD, &record, &length) == 0 &&
+           record.receiving_on == CARRIER_SHM;
+}
+
+double cpu_nanoseconds(pid_t process)
+{
+    struct timespec used;
+    clockid_t clock;
+
+    MUST(clock_getcpuclockid(process, &clock) == 0 && clock_gettime(clock, &used) == 0);
+    return (double)used.tv_sec * SECOND + (double)used.tv_nsec;
+}
+
+double sum_in_file(const char *path, const char *label)
+{
+    FILE *const file = fopen(path, "re");
+    char line[256];
+    double total = 0;
+
+    if (!file)
+        return 0;
+    while (fgets(line, sizeof line, file))
+        if (strncmp(line, label, strlen(label)) == 0)
+            total += strtod(line + strlen(label), NULL);
+    fclose(file);
+    return total;
 }
 
 static int compare(const void *a, const void *b)

@@ -1,4 +1,4 @@
-/* What the benchmark's programs share. They print their results as NAME=VALUE lines. */
+/* What the benchmark's programs share. They print their results as NAME=VALUE words. */
 #pragma once
 
 #include "base/clock.h"
@@ -20,6 +20,7 @@ void await_partner(pid_t partner);
 int listen_anywhere(int family);
 int listen_at(const void *address, size_t length);
 int connect_to(int listener);
+int connect_at(const void *address, size_t length);
 int accept_from(int listener);
 
 void send_all(int fd, const char *bytes, size_t length);
@@ -29,6 +30,15 @@ bool receive_all(int fd, char *bytes, size_t length);
 
 /* Whether Shunt is loaded, and has yet to shift a direction of `fd`. */
 bool awaits_shift(int fd);
+
+/* Whether what arrives on `fd` comes through Shunt's shared memory. */
+bool is_on_shared_memory(int fd);
+
+/* Of all the threads of a process; 0 is this one. */
+double cpu_nanoseconds(pid_t process);
+
+/* Adds up the numbers that follow `label` at the start of a line. A file that has gone gives 0. */
+double sum_in_file(const char *path, const char *label);
 
 /* Sorts `values`. */
 uint64_t percentile(uint64_t *values, size_t count, unsigned percent);

@@ -1,7 +1,11 @@
 /*
- * Shunt and a rival between two hosts, in short turns within one pair of processes.
- * That settles differences of a per cent, where whole runs of netperf differ by tens. "round-trips"
- * is netperf's TCP_RR against rsockets; "connections" is its TCP_CRR against libc's own calls.
+ * Shunt and its rivals, in short turns within one pair of processes. That settles differences of a
+ * per cent, where whole runs of netperf differ by tens. WORK is "round-trips" or "connections",
+ * like netperf's TCP_RR and TCP_CRR, or the size of the writes of a stream. A RIVAL is "tcp",
+ * "rsockets" or "smc", and uses the port after that of the one before.
+ *
+ * For each turn the client prints a line: the operations a second of each contender, and `strayed`,
+ * which is 1 if any of Shunt's bytes went by TCP when they should have gone by RDMA.
  */
 #include "base/record.h"
 #include "bench/tools/tool.h"
@@ -9,16 +13,16 @@
 #include <arpa/inet.h>
 #include <dlfcn.h>
 #include <gnu/lib-names.h>
+#include <linux/tcp.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
-#define ARGUMENTS "serve|ask round-trips|connections ADDRESS PORT TURNS (uses PORT and PORT + 1)"
-#define MOST_TURNS 10000
-#define ROUND_TRIPS_A_TURN 100
-#define CONNECTIONS_A_TURN 4
-#define MILLION 1000000
+#define ARGUMENTS "serve|ask WORK ADDRESS PORT TURNS MICROSECONDS_A_TURN RIVAL..."
+#define FIRST_RIVAL 7
+#define SMALL_WRITE 1024
+#define SMALLEST_READ ((size_t)128 << 10)
 
 /* clang-format off */
 #define CALLS(X) \
@@ -26,18 +30,37 @@
     X(setsockopt)
 /* clang-format on */
 
+static const struct kind {
+    const char *name;
+    const char *library; /* NULL for what is preloaded */
+    const char *prefix;
+    int family;
+} kinds[] = {{"shunt", NULL, "", AF_INET},
+             {"tcp", LIBC_SO, "", AF_INET},
+             {"rsockets", "librdmacm.so.1", "r", AF_INET},
+             {"smc", LIBC_SO, "", AF_SMC}};
+
+#define KINDS (sizeof kinds / sizeof *kinds)
+
 struct contender {
 #define X(name) __typeof__(name) *(name);
     CALLS(X)
 #undef X
+    const struct kind *kind;
     struct sockaddr_in address;
     int listener;
     int fd;
 };
 
-static struct contender shunt;
-static struct contender rival;
+static struct contender contenders[KINDS];
+static struct contender *const shunt = contenders;
+static size_t count;
 static bool serves;
+static size_t write_size;
+static char buffer[1 << 20];
+
+/* One operation. The client says whether it is the last of the turn, and both ends return that. */
+static bool (*operate)(struct contender *who, bool last);
 
 static void *look_up(void *library, const char *prefix, const char *name)
 {
@@ -51,17 +74,38 @@ static void *look_up(void *library, const char *prefix, const char *name)
     return function;
 }
 
-static void prepare(struct contender *who, void *library, const char *prefix)
+static void enter(const char *name, struct sockaddr_in address, uint16_t port)
 {
-    const int on = 1;
+    const struct kind *kind = kinds;
 
-#define X(name) who->name = (__typeof__(who->name))look_up(library, prefix, #name);
+    while (strcmp(kind->name, name) != 0)
+        if (++kind == kinds + KINDS)
+            usage(ARGUMENTS);
+
+    struct contender *const who = &contenders[count];
+    void *const library = kind->library ? dlopen(kind->library, RTLD_NOW) : RTLD_DEFAULT;
+
+    MUST(library || !kind->library);
+#define X(name) who->name = (__typeof__(who->name))look_up(library, kind->prefix, #name);
     CALLS(X)
 #undef X
-    if (!serves)
-        return;
-    who->listener = who->socket(AF_INET, SOCK_STREAM, 0);
-    MUST(who->setsockopt(who->listener, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on) == 0);
+    who->kind = kind;
+    who->address = address;
+    who->address.sin_port = htons((uint16_t)(port + count++));
+}
+
+static int open_socket(const struct contender *who)
+{
+    const int on = 1;
+    const int fd = who->socket(who->kind->family, SOCK_STREAM, 0);
+
+    MUST(fd >= 0 && who->setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on) == 0);
+    return fd;
+}
+
+static void open_listener(struct contender *who)
+{
+    who->listener = open_socket(who);
     MUST(who->bind(who->listener, (struct sockaddr *)&who->address, sizeof who->address) == 0);
     MUST(who->listen(who->listener, SOMAXCONN) == 0);
 }
@@ -78,40 +122,76 @@ static void open_connection(struct contender *who)
         who->fd = who->accept(who->listener, (struct sockaddr *)&peer, &length);
         return;
     }
-    who->fd = who->socket(AF_INET, SOCK_STREAM, 0);
+    who->fd = open_socket(who);
     length = sizeof value;
-    MUST(who->setsockopt(who->fd, SOL_SOCKET, SO_REUSEADDR, &value, length) == 0);
+    if (write_size > 0 && write_size < SMALL_WRITE)
+        MUST(who->setsockopt(who->fd, IPPROTO_TCP, TCP_NODELAY, &value, length) == 0);
     MUST(who->getsockopt(who->fd, SOL_SOCKET, SO_SNDBUF, &value, &length) == 0);
     MUST(who->getsockopt(who->fd, SOL_SOCKET, SO_RCVBUF, &value, &length) == 0);
     MUST(who->bind(who->fd, (const struct sockaddr *)&anywhere, sizeof anywhere) == 0);
     MUST(who->connect(who->fd, (struct sockaddr *)&who->address, sizeof who->address) == 0);
 }
 
-/* Returns the byte that the client sent. */
-static char round_trip(const struct contender *who, char byte)
+static bool round_trip(struct contender *who, bool last)
 {
+    char byte = (char)last;
+
     MUST(serves || who->send(who->fd, &byte, 1, 0) == 1);
     MUST(who->recv(who->fd, &byte, 1, 0) == 1);
     MUST(!serves || who->send(who->fd, &byte, 1, 0) == 1);
     return byte;
 }
 
-static void round_trips(struct contender *who)
+static bool connection(struct contender *who, bool last)
 {
-    for (int i = 0; i < ROUND_TRIPS_A_TURN; i++)
-        round_trip(who, 0);
+    open_connection(who);
+    last = round_trip(who, last);
+    MUST(serves || who->recv(who->fd, buffer, 1, 0) == 0);
+    MUST(who->close(who->fd) == 0);
+    return last;
 }
 
-static void connections(struct contender *who)
+/* SMC's blocking send returns when its ring is full. */
+static void write_whole(const struct contender *who)
 {
-    char byte;
+    for (size_t done = 0; done < write_size;) {
+        const ssize_t sent = who->send(who->fd, buffer + done, write_size - done, 0);
 
-    for (int i = 0; i < CONNECTIONS_A_TURN; i++) {
-        open_connection(who);
-        round_trip(who, 0);
-        MUST(serves || who->recv(who->fd, &byte, 1, 0) == 0);
-        MUST(who->close(who->fd) == 0);
+        MUST(sent > 0);
+        done += (size_t)sent;
     }
+}
+
+/* A turn ends when the reader has had every byte, so that no contender gains by deep buffers. */
+static bool stream(struct contender *who, bool last)
+{
+    if (serves) {
+        const size_t room = write_size < SMALLEST_READ ? SMALLEST_READ : write_size;
+        const ssize_t got = who->recv(who->fd, buffer, room, 0);
+
+        MUST(got > 0);
+        last = buffer[got - 1];
+        MUST(!last || who->send(who->fd, buffer, 1, 0) == 1);
+    } else {
+        buffer[write_size - 1] = (char)last;
+        write_whole(who);
+        MUST(!last || who->recv(who->fd, buffer, 1, 0) == 1);
+    }
+    return last;
+}
+
+/* Returns the operations a second. */
+static double take_turn(struct contender *who, uint64_t length)
+{
+    const uint64_t start = clock_now();
+    uint64_t done = 1;
+
+    /* In a guest, reading the clock costs as much as a small write. */
+    const uint64_t stride = operate == stream && write_size < SMALL_WRITE ? 64 : 1;
+
+    while (!operate(who, !serves && done % stride == 0 && clock_now() - start >= length))
+        done++;
+    return (double)done * SECOND / (double)(clock_now() - start);
 }
 
 static struct record record_of_shunt(void)
@@ -119,71 +199,125 @@ static struct record record_of_shunt(void)
     struct record record;
     socklen_t length = sizeof record;
 
-    MUST(getsockopt(shunt.fd, SOL_SHUNT, SHUNT_RECORD, &record, &length) == 0);
+    MUST(getsockopt(shunt->fd, SOL_SHUNT, SHUNT_RECORD, &record, &length) == 0);
     return record;
 }
 
-/* Prints the median of Shunt's speed over the rival's in the turn before. */
-static void compare(void (*turn)(struct contender *who), size_t turns)
+static uint64_t bytes_on_tcp(void)
 {
-    static uint64_t ratios[MOST_TURNS];
+    const struct record record = record_of_shunt();
 
-    for (size_t i = 0; i < turns; i++) {
-        const uint64_t start = clock_now();
-
-        turn(&rival);
-
-        const uint64_t middle = clock_now();
-
-        turn(&shunt);
-        ratios[i] = (middle - start) * MILLION / (clock_now() - middle);
-    }
-    printf("ratio=%f\n", (double)percentile(ratios, turns, 50) / MILLION);
+    return record.sent[PATH_TCP] + record.received[PATH_TCP];
 }
 
-static void compare_round_trips(size_t turns)
+static void await_shift(void)
 {
     const uint64_t deadline = clock_now() + 30 * SECOND;
 
-    open_connection(&rival);
-    open_connection(&shunt);
-    while (round_trip(&shunt, (char)(!serves && awaits_shift(shunt.fd))))
+    while (!round_trip(shunt, !serves && !awaits_shift(shunt->fd)))
         MUST(clock_now() < deadline);
-
-    const struct record before = record_of_shunt();
-
-    compare(round_trips, turns);
-    MUST(record_of_shunt().sent[PATH_BCOPY] >=
-         before.sent[PATH_BCOPY] + turns * ROUND_TRIPS_A_TURN);
 }
 
-static void compare_connections(size_t turns)
+/* SMC falls back in silence. Unless it has, its TCP connection has carried only the handshake. */
+static void check_smc(const struct contender *who, uint64_t *handshake)
 {
-    compare(connections, turns);
-    open_connection(&shunt);
-    round_trip(&shunt, 0);
+    struct tcp_info info;
+    socklen_t length = sizeof info;
+
+    MUST(who->getsockopt(who->fd, IPPROTO_TCP, TCP_INFO, &info, &length) == 0);
+    if (*handshake && info.tcpi_bytes_received != *handshake) {
+        fprintf(stderr, "turns: SMC fell back to TCP\n");
+        exit(1);
+    }
+    *handshake = info.tcpi_bytes_received;
+}
+
+/* Each round starts with the next contender, so that none always follows the same one. */
+static void take_round(size_t round, uint64_t length, double *rates)
+{
+    static uint64_t handshake;
+
+    for (size_t i = 0; i < count; i++) {
+        const size_t which = (round + i) % count;
+
+        rates[which] = take_turn(&contenders[which], length);
+        if (!serves && contenders[which].kind->family == AF_SMC && operate != connection)
+            check_smc(&contenders[which], &handshake);
+    }
+}
+
+static void compare(size_t turns, uint64_t length)
+{
+    const bool lasts = operate != connection;
+    double rates[KINDS] = {0};
+
+    take_round(count - 1, length, rates);
+    for (size_t turn = 0; turn < turns; turn++) {
+        const uint64_t before = lasts ? bytes_on_tcp() : 0;
+
+        take_round(turn, length, rates);
+        if (serves)
+            continue;
+        for (size_t i = 0; i < count; i++)
+            printf("%s=%f ", contenders[i].kind->name, rates[i]);
+        printf("strayed=%d\n", lasts && bytes_on_tcp() != before);
+    }
+}
+
+static void compare_on_one_connection(size_t turns, uint64_t length)
+{
+    for (size_t i = count; i-- > 0;)
+        open_connection(&contenders[i]);
+    await_shift();
+    compare(turns, length);
+    MUST(record_of_shunt().carrier == CARRIER_RDMA);
+
+    /* The server's exit would send the last turn's answer back to TCP. */
+    MUST(!serves || recv(shunt->fd, buffer, 1, 0) == 0);
+}
+
+static void compare_connections(size_t turns, uint64_t length)
+{
+    compare(turns, length);
+    open_connection(shunt);
+    round_trip(shunt, true);
     MUST(record_of_shunt().sent[PATH_TCP] == 1);
+}
+
+static void choose_work(const char *work)
+{
+    write_size = strtoul(work, NULL, 10);
+    if (strcmp(work, "round-trips") == 0)
+        operate = round_trip;
+    else if (strcmp(work, "connections") == 0)
+        operate = connection;
+    else if (write_size > 0 && write_size <= sizeof buffer)
+        operate = stream;
+    else
+        usage(ARGUMENTS);
 }
 
 int main(int argc, char **argv)
 {
     struct sockaddr_in address = {.sin_family = AF_INET};
 
-    if (argc != 6 || inet_pton(AF_INET, argv[3], &address.sin_addr) != 1)
+    if (argc <= FIRST_RIVAL || argc >= FIRST_RIVAL + (int)KINDS ||
+        inet_pton(AF_INET, argv[3], &address.sin_addr) != 1)
         usage(ARGUMENTS);
 
-    const bool keeps_connection = strcmp(argv[2], "round-trips") == 0;
     const uint16_t port = (uint16_t)strtoul(argv[4], NULL, 10);
-    const size_t turns = min_size(strtoul(argv[5], NULL, 10), MOST_TURNS);
-    void *const library = dlopen(keeps_connection ? "librdmacm.so.1" : LIBC_SO, RTLD_NOW);
+    const size_t turns = strtoul(argv[5], NULL, 10);
+    const uint64_t length = strtoul(argv[6], NULL, 10) * MICROSECOND;
 
-    MUST(library && turns > 0);
     serves = strcmp(argv[1], "serve") == 0;
-    shunt.address = rival.address = address;
-    shunt.address.sin_port = htons(port);
-    rival.address.sin_port = htons(port + 1);
-    prepare(&rival, library, keeps_connection ? "r" : "");
-    prepare(&shunt, RTLD_DEFAULT, "");
-    (keeps_connection ? compare_round_trips : compare_connections)(turns);
+    choose_work(argv[2]);
+    enter("shunt", address, port);
+    for (int i = FIRST_RIVAL; i < argc; i++)
+        enter(argv[i], address, port);
+
+    /* Shunt's is the last, so whoever waits for the server need look only for PORT. */
+    for (size_t i = count; serves && i-- > 0;)
+        open_listener(&contenders[i]);
+    (operate == connection ? compare_connections : compare_on_one_connection)(turns, length);
     return 0;
 }

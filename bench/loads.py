@@ -1,0 +1,99 @@
+"""Sections on one host that do not saturate: light loads, short connections and crowds."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import local
+from local import TOOLS, fields
+from model import (BARE, CPU, MICROSECONDS, P99, SHARED_MEMORY, SHUNT, TCP, Failure, Goal, Run,
+                   Sample, Work, size_text)
+
+CHEAPER = [Goal(TCP, 1.25), Goal(TCP, 1.25, key=CPU), Goal(TCP, 1, key=P99),
+           Goal(BARE, 0.8), Goal(BARE, 0.8, key=CPU)]
+NO_WORSE = [Goal(TCP, 0.95), Goal(TCP, 0.95, key=CPU)]
+
+WITH_A_LIMIT = (
+    ("1 connection, 1 ms apart", "-g 1000"),
+    ("50 connections, 200 µs apart", "-c 50 -g 200"),
+    ("50 connections, 200 µs apart, 4 KiB, 100 µs of work", "-c 50 -g 200 -s 4096 -w 100"),
+    ("500 connections, 100 µs apart", "-c 500 -g 100"),
+    ("1 connection, blocking, 1 ms apart", "-b -g 1000"))
+# Where a connection sees a few requests a second, a run must span the service thread's period.
+TWO_SAMPLES = 2.56
+WITHOUT_A_LIMIT = (
+    ("200 server processes, 200 µs apart", "-c 200 -p 200 -g 200", TWO_SAMPLES, NO_WORSE),
+    ("4 busy threads at each end, blocking", "-b -c 4 -j 4", 0.3, NO_WORSE),
+    ("64 threads on one epoll set, 1 ms apart", "-e 64 -g 1000", 0.3,
+     [Goal(at_most=1.1, key="wakeups")]),
+    ("500 blocking threads, 200 µs apart", "-b -c 500 -g 200", TWO_SAMPLES,
+     [Goal(TCP, 1, key=CPU)]))
+
+
+def run_tool(contender: str, command: list[object], must_shift: bool = True) -> Sample:
+    """The tools ask Shunt what share of their connections is on shared memory."""
+    result: Sample = fields(local.run([TOOLS / str(command[0]), *command[1:]],
+                                      local.PRELOAD if contender == SHUNT else None))
+    shifted = result.pop("shifted")
+    if contender != SHUNT:
+        return result
+    if must_shift and shifted < 0.9:
+        raise Failure(f"only {shifted:.0%} of the connections were on shared memory")
+    return {**result, "shifted": shifted, "carrier": SHARED_MEMORY if shifted >= 0.5 else "TCP"}
+
+
+def sample(contender: str, command: list[object], key: str, scale: float = 1,
+           must_shift: bool = True) -> Sample:
+    result = run_tool(contender, command, must_shift)
+    return {**result, "value": result[key] * scale}
+
+
+def both(*arguments: Any, **options: Any) -> dict[str, Callable[[], Sample]]:
+    return {name: partial(sample, name, *arguments, **options) for name in (TCP, SHUNT)}
+
+
+def loads(run: Run) -> Iterator[Work]:
+    """Requests and replies between ends that mostly sleep"""
+    def command(options: str, seconds: float = 0.3) -> list[object]:
+        return ["load", "-t", run.seconds * seconds, *options.split()]
+
+    for title, options in WITH_A_LIMIT:
+        yield Work(title, MICROSECONDS,
+                   {**both(command(options), "p50_us"),
+                    BARE: partial(sample, BARE, command(f"-m {options}"), "p50_us")},
+                   CHEAPER, cost=True)
+    for title, options, seconds, goals in WITHOUT_A_LIMIT:
+        yield Work(title, MICROSECONDS, both(command(options, seconds), "p50_us"), goals,
+                   cost=True, rounds=run.fewer_rounds)
+    yield Work("500 blocking threads, idle", "% of a core",
+               both(["load", "-t", run.seconds, "-b", "-c", 500, "-i"], "cores", 100),
+               [Goal(at_most=0.5)], cost=True, rounds=2)
+
+
+def lengths(run: Run) -> Iterator[Work]:
+    """Connections to one port, one after another"""
+    def work(title: str, kind: str, extent: int, is_long: bool, gain: float) -> Work:
+        return Work(title, "connections/s",
+                    both(["lengths", kind, extent, run.seconds / 15], "rate", must_shift=is_long),
+                    [Goal(TCP, gain)], repeats=2)
+
+    # Where the scheduler puts the two ends decides much of a run, so there are many short ones.
+    for count in (1, 10, 25, 100, 1000):
+        yield work(f"{count:,} request{'s' * (count > 1)}", "requests", count, count == 1000,
+                   2 if count >= 100 else 0.95)
+    for size in (64 << 10, 256 << 10, 1 << 20, 8 << 20, 64 << 20):
+        yield work(f"A download of {size_text(size)}", "download", size, size == 64 << 20, 0.95)
+
+
+def crowd(run: Run) -> Iterator[Work]:
+    """Many connections that turn busy together, or rest"""
+    # A trial with short runs gets a smaller crowd.
+    count = max(1, min(round(10000 * min(run.seconds, 1)), local.most_descriptors() - 100))
+    yield Work(f"{count:,} turn busy together, 100 rounds", "µs of CPU a request",
+               both(["crowd", "together", count, 100], CPU, 1e-3, must_shift=False),
+               [Goal(TCP, 1), Goal(at_least=1, key="shifted")], cost=True, rounds=2)
+    yield Work(f"100 rest for {4 * run.seconds:g} s after 4 MiB each", "KiB a connection",
+               {name: partial(sample, name, ["crowd", "rest", 100, rest], "memory")
+                for name, rest in ((TCP, 0), (SHUNT, 4 * run.seconds))},
+               [Goal(at_most=8), Goal(at_most=2.1, key="descriptors"),
+                Goal(at_most=0.1, key="mappings")], cost=True, rounds=1)
