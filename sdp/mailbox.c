@@ -14,6 +14,7 @@ enum {
     FLAG_FINAL = 4,
     FLAG_PROOF = 8,
     FLAG_RECORD = 16,
+    FLAG_EXITING = 32,
 };
 
 static unsigned bit_of(uint32_t type)
@@ -50,6 +51,8 @@ static void encode(struct mailbox *box, const struct control_message *message)
     } else if (message->type == CONTROL_STOP) {
         box->stop_at = offset;
         box->flags |= value[1] & FLAGS_OF_STOP;
+    } else if (message->type == CONTROL_SHUTDOWN) {
+        box->flags |= value[0] ? FLAG_EXITING : 0;
     } else if (message->type == CONTROL_LEAVE) {
         box->flags |= value[0] ? FLAG_PROOF : 0;
     } else if (message->type == CONTROL_REPLAY) {
@@ -113,6 +116,8 @@ static struct control_message decode(const struct sdp_channel *channel, const st
     case CONTROL_STOP:
         return (struct control_message){
             type, {offset_near(channel->released, box->stop_at), box->flags & FLAGS_OF_STOP}};
+    case CONTROL_SHUTDOWN:
+        return (struct control_message){type, {(box->flags & FLAG_EXITING) != 0}};
     case CONTROL_LEAVE:
         return (struct control_message){type, {(box->flags & FLAG_PROOF) != 0}};
     case CONTROL_REPLAY:

@@ -89,6 +89,7 @@ enum event_type {
     EVENT_SHUT_WRITE,
     EVENT_SHUT_BOTH,
     EVENT_CLOSE,
+    EVENT_EXIT,    /* a close that leaves the descriptor open, for threads that still run */
     EVENT_ABORT,   /* a close that will reset the connection */
     EVENT_GO_BACK, /* `cause` */
     EVENT_PART,    /* the socket is about to escape, or the process to end */

@@ -102,6 +102,19 @@ static bool on_end(const struct step *step, uint64_t replay_end)
     return true;
 }
 
+static bool on_shutdown(struct stream *stream, bool is_exiting)
+{
+    struct rx *rx = &stream->rx;
+
+    if (is_exiting) {
+        rx->writer_is_exiting = true;
+    } else {
+        rx->writer_has_shut |= rx->state == RX_CHANNEL;
+        rx->fin_is_announced = stream->terms.lossless;
+    }
+    return rx->state >= RX_CHANNEL && !rx->writer_has_left;
+}
+
 bool rx_on_control(const struct step *step, const struct control_message *message)
 {
     struct stream *stream = step->stream;
@@ -112,9 +125,7 @@ bool rx_on_control(const struct step *step, const struct control_message *messag
         /* A lossless channel needs no marker, and says in its place whether the writer waits. */
         return on_shift(step, message, !stream->terms.lossless || message->value[1]);
     case CONTROL_SHUTDOWN:
-        rx->writer_has_shut |= rx->state == RX_CHANNEL;
-        rx->fin_is_announced = stream->terms.lossless;
-        return rx->state >= RX_CHANNEL && !rx->writer_has_left;
+        return on_shutdown(stream, message->value[0]);
     case CONTROL_LEAVE:
         return on_leave(rx, message->value[0]);
     case CONTROL_REPLAY:
@@ -266,7 +277,7 @@ static bool must_stop(const struct stream *stream)
         return true;
     /* Stopping at the end lets the writer go on to the kernel's own shutdown. */
     return rx->reader != READER_OPEN || (rx->writer_has_left && !stream->terms.lossless) ||
-           (rx->writer_has_shut && rx->position == stream->view.arrived);
+           (rx_writer_is_done(rx) && rx->position == stream->view.arrived);
 }
 
 static void advance_before_shift(const struct step *step)

@@ -81,7 +81,8 @@ struct rx {
     enum doubt doubt;
     enum rx_request request; /* what the writer holds its bytes for, at `request_at` */
     bool writer_has_shut;
-    bool fin_is_announced; /* by SHUTDOWN, so it does not show that the socket has closed */
+    bool writer_is_exiting; /* the channel brings no more, but TCP still may */
+    bool fin_is_announced;  /* by SHUTDOWN, so it does not show that the socket has closed */
     bool writer_has_left;
     bool has_fin;
 
@@ -160,6 +161,7 @@ struct tx {
     enum tx_flush flush;
     enum course course;
     enum patience patience; /* with the reader, in the present state */
+    bool is_exiting;        /* so only the kernel can tell where the bytes end */
     bool reader_is_exposed;
     bool reader_has_marker; /* it has answered SHIFT with READY */
     bool cannot_replay;     /* TCP has other bytes where a replay would go, or will be reset */

@@ -273,6 +273,10 @@ static void take_event(const struct step *step, const struct stream_event *event
     case EVENT_CLOSE:
         end_writing(stream, READER_CLOSED);
         break;
+    case EVENT_EXIT:
+        stream->tx.is_exiting = stream->tx.fin == FIN_NONE;
+        end_writing(stream, READER_CLOSED);
+        break;
     case EVENT_ABORT:
         abort_writing(step);
         break;
@@ -359,7 +363,7 @@ static bool rx_is_steady(const struct stream *stream, bool may_offer)
     if (rx->proof_at != NOWHERE || rx->request != REQUEST_NONE)
         return false;
     if (rx->state == RX_CHANNEL)
-        return rx->stop == RX_UNSTOPPED && !rx->writer_has_shut && !rx->writer_has_left &&
+        return rx->stop == RX_UNSTOPPED && !rx_writer_is_done(rx) && !rx->writer_has_left &&
                rx->tcp_read >= rx->tcp_end && !stream->view.fetch_is_open;
     return rx->state == RX_TCP ? !may_offer : rx->state == RX_OFFERED || rx->state == RX_BACK;
 }

@@ -294,7 +294,7 @@ static void advance_on_channel(const struct step *step)
     } else if (must_leave(stream) || (tx_lingers(stream) && view->released == view->extent)) {
         leave(step, TX_LEAVING);
     } else if (tx->fin == FIN_DUE && step_has_output(step)) {
-        step_post(step, CONTROL_SHUTDOWN, 0, 0, 0);
+        step_post(step, CONTROL_SHUTDOWN, tx->is_exiting, 0, 0);
         tx->fin = FIN_ANNOUNCED;
     }
 }

@@ -9,6 +9,8 @@
 #include "socket/shifted/input.h"
 #include "stats/report.h"
 
+#define LINGER_POLL MILLISECOND
+
 static bool was_connected(const struct socket *sock)
 {
     union endpoint peer;
@@ -132,7 +134,7 @@ static void close_stream(struct socket *sock)
         return;
     }
     sock->life = LIFE_CLOSED;
-    drive_event(sock, EVENT_CLOSE);
+    drive_event(sock, sock->descriptors > 0 ? EVENT_EXIT : EVENT_CLOSE);
     /* Such a close waits for the peer's kernel, which knows nothing of the channel's bytes. */
     if (linger.l_onoff)
         drive_go_back(sock, DETAIL_NONE);
@@ -165,7 +167,11 @@ void close_begin(struct socket *sock)
  */
 static bool has_lingered(struct socket *sock)
 {
-    sys_shutdown(sock->fd, SHUT_WR);
+    /* Only the acknowledgement of a FIN makes an event, and an exit must leave room for writes. */
+    if (sock->spell->stream.tx.is_exiting)
+        service_wake_at(&sock->task, clock_now() + LINGER_POLL);
+    else
+        sys_shutdown(sock->fd, SHUT_WR);
     return kernel_unacknowledged(sock->fd) == 0 || kernel_is_dead(sock->fd);
 }
 

@@ -64,6 +64,7 @@ CASE(exit_fails_no_write_of_another_thread, PROCESSES)
 static struct end *in_hook;
 static void (*before_fork)(void);
 static void (*in_child)(void);
+static void (*at_exit)(void);
 
 static void run_before_fork(void)
 {
@@ -77,14 +78,57 @@ static void run_in_child(void)
         in_child();
 }
 
+static void run_at_exit(int status, void *unused)
+{
+    (void)status;
+    (void)unused;
+    if (at_exit)
+        at_exit();
+}
+
 static void register_hooks(void)
 {
+    on_exit(run_at_exit, NULL);
     pthread_atfork(run_before_fork, NULL, run_in_child);
 }
 
-/* As for a library that starts before Shunt: its handlers run inside Shunt's own. */
+/* As for a library that starts before Shunt: its handlers run inside Shunt's own, or after them. */
 __attribute__((used,
                section(".preinit_array"))) static void (*const earliest)(void) = register_hooks;
+
+#define BEFORE_EXIT (32 * KIB)
+
+static void write_last_words(void)
+{
+    put(in_hook, FEW);
+}
+
+STEP(write_and_exit_with_last_words)
+{
+    in_hook = end;
+    at_exit = write_last_words;
+    put(end, BEFORE_EXIT);
+    settle(end);
+    allow_replay(end);
+    exit(0);
+}
+
+STEP(read_last_words)
+{
+    for (size_t i = 0; i < BEFORE_EXIT / 64; i++)
+        get(end, 64);
+    get(end, FEW);
+}
+
+CASE(bytes_written_at_the_very_end_of_exit_arrive, PROCESSES)
+{
+    const struct cast c = warm_cast();
+
+    begin(c.far, read_last_words, 0);
+    leave_by(c.near, write_and_exit_with_last_words);
+    finish(c.far);
+    tell(c.far, get_eof, 0);
+}
 
 static void fork_and_reap(void (*child_does)(void))
 {

@@ -43,6 +43,7 @@ static const struct scenario scenarios[] = {
      ONLY(2, MAY_ESCAPE, MAY_ESCAPE), COARSE},
     {"lossless-again", LOSSLESS, .shifts_again = 1, WRITES(2, 0), ONLY(2, MAY_RETURN, MAY_RETURN),
      COARSE},
+    {"lossless-exit", LOSSLESS, SHIFTED(1), WRITES(1, 0), ONLY(2, MAY_EXIT, MAY_ALL), COARSE},
     {"foreign-shift", FOREIGN, WRITES(3, 0), ANY(1), COARSE},
     {"foreign-both-prove", FOREIGN, TWO_WAY, WRITES(2, 2), ONLY(1, MAY_ESCAPE | MAY_DIE, 0),
      COARSE},
@@ -54,6 +55,7 @@ static const struct scenario scenarios[] = {
     {"lossy-full", LOSSY, SHIFTED(3), WRITES(3, 0), ANY(1), COARSE},
     {"lossy-back", LOSSY, SHIFTED(1), WRITES(1, 0), ONLY(1, MAY_GO_BACK, MAY_ESCAPE)},
     {"lossy-cut", LOSSY, SHIFTED(1), SLOW_TCP, WRITES(2, 0), ONLY(1, MAY_CUT | MAY_DIE, MAY_DIE)},
+    {"lossy-exit", LOSSY, SHIFTED(1), ONLY(2, MAY_EXIT | MAY_CUT, MAY_RETURN | MAY_CLOSE), COARSE},
     {"lossy-again", UNPROVED, .shifts_again = 1, WRITES(1, 0),
      ONLY(1, MAY_GO_BACK | MAY_CUT, MAY_RETURN), COARSE},
 

@@ -74,6 +74,7 @@ static const struct {
     {"shut write", program_shut_write, MOVER_NOBODY, MAY_SHUT_WRITE},
     {"shut both", program_shut_both, MOVER_NOBODY, MAY_SHUT_BOTH},
     {"close", program_close, MOVER_NOBODY, MAY_CLOSE},
+    {"begin exit", program_begin_exit, MOVER_NOBODY, MAY_EXIT},
     {"abort", program_abort, MOVER_NOBODY, MAY_ABORT},
     {"escape", program_escape, MOVER_NOBODY, MAY_ESCAPE},
     {"change user", program_change_user, MOVER_NOBODY, MAY_CHANGE_USER},

@@ -262,8 +262,9 @@ bool program_shut_both(struct world *world, int side)
     return true;
 }
 
-static bool begin_close(struct world *world, int side, bool aborts)
+static bool begin_close(struct world *world, int side, enum event_type event)
 {
+    const bool aborts = event == EVENT_ABORT;
     struct end *end = &world->end[side];
     const struct stream *stream = executor_stream(world, side);
 
@@ -280,18 +281,23 @@ static bool begin_close(struct world *world, int side, bool aborts)
         world->reset_is_allowed = EXCEPTION_AS_TCP;
     end->has_shut_writing = true;
     end->program = PROGRAM_CLOSED;
-    tell(world, side, end->aborts ? EVENT_ABORT : EVENT_CLOSE);
+    tell(world, side, end->aborts ? EVENT_ABORT : event);
     return true;
 }
 
 bool program_close(struct world *world, int side)
 {
-    return begin_close(world, side, false);
+    return begin_close(world, side, EVENT_CLOSE);
+}
+
+bool program_begin_exit(struct world *world, int side)
+{
+    return begin_close(world, side, EVENT_EXIT);
 }
 
 bool program_abort(struct world *world, int side)
 {
-    return begin_close(world, side, true);
+    return begin_close(world, side, EVENT_ABORT);
 }
 
 static bool part(struct world *world, int side, enum program from, enum program to)

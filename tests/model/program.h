@@ -16,6 +16,7 @@ bool program_go_back(struct world *world, int side);
 bool program_shut_write(struct world *world, int side);
 bool program_shut_both(struct world *world, int side);
 bool program_close(struct world *world, int side);
+bool program_begin_exit(struct world *world, int side);
 bool program_abort(struct world *world, int side);
 bool program_exit(struct world *world, int side);
 bool program_escape(struct world *world, int side);

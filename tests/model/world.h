@@ -180,6 +180,7 @@ enum {
     MAY_READ_HIDDEN = 1 << 10,
     MAY_GIVE_UP = 1 << 11, /* on a stopped process, which leaves a transfer open */
     MAY_ALL = (1 << 12) - 1,
+    MAY_EXIT = 1 << 12, /* with the socket open; too like a close to double every scenario */
 };
 
 enum {
