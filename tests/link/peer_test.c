@@ -250,10 +250,11 @@ static void a_malformed_chunk_costs_only_that_peers_channels(void)
     close_shared(0);
 }
 
+/* Larger writes would go by zero copy, which needs no buffers. */
 static bool has_grown_after_bulk(void)
 {
     const uint64_t end = LOOK(&a, channel->sent) + MIB;
-    struct flow writer = {.end = &a, .to_send = end, .write_size = 64 * KIB};
+    struct flow writer = {.end = &a, .to_send = end, .write_size = 32 * KIB};
     struct flow reader = {.end = &b, .to_receive = end, .read_size = 64 * KIB};
 
     CU_ASSERT_FATAL(flows_run(&writer, &reader));
