@@ -1,5 +1,6 @@
 """Sections on one host that do not saturate: light loads, short connections and crowds."""
 
+import statistics
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
@@ -12,6 +13,7 @@ from model import (BARE, CPU, MICROSECONDS, P99, SHARED_MEMORY, SHUNT, TCP, Fail
 CHEAPER = [Goal(TCP, 1.25), Goal(TCP, 1.25, key=CPU), Goal(TCP, 1, key=P99),
            Goal(BARE, 0.8), Goal(BARE, 0.8, key=CPU)]
 NO_WORSE = [Goal(TCP, 0.95), Goal(TCP, 0.95, key=CPU)]
+TURN_MICROSECONDS = 2000
 
 WITH_A_LIMIT = (
     ("1 connection, 1 ms apart", "-g 1000"),
@@ -70,19 +72,28 @@ def loads(run: Run) -> Iterator[Work]:
                [Goal(at_most=0.5)], cost=True, rounds=2)
 
 
-def lengths(run: Run) -> Iterator[Work]:
-    """Connections to one port, one after another"""
-    def work(title: str, kind: str, extent: int, is_long: bool, gain: float) -> Work:
-        return Work(title, "connections/s",
-                    both(["lengths", kind, extent, run.seconds / 15], "rate", must_shift=is_long),
-                    [Goal(TCP, gain)], repeats=2)
+def connections(work: str, turns: int, must_shift: bool) -> dict[str, list[Sample]]:
+    lines = local.in_turns(work, turns, TURN_MICROSECONDS)
+    shifted = statistics.mean(line["shifted"] for line in lines)
+    if must_shift and shifted < 0.5:
+        raise Failure(f"only {shifted:.0%} of the turns ended on shared memory")
+    carrier = SHARED_MEMORY if shifted >= 0.5 else "TCP"
+    return {TCP: [{"value": line["tcp"]} for line in lines],
+            SHUNT: [{"value": line["shunt"], "carrier": carrier} for line in lines]}
 
-    # Where the scheduler puts the two ends decides much of a run, so there are many short ones.
+
+def lengths(run: Run) -> Iterator[Work]:
+    """Connections to one port, one after another, in short turns"""
+    def work(title: str, kind: str, is_long: bool, gain: float) -> Work:
+        turns = max(3, round(run.seconds * (3 if is_long else 30)))
+        return Work(title, "connections/s", dict.fromkeys((TCP, SHUNT)), [Goal(TCP, gain)],
+                    turns=partial(connections, kind, turns, is_long))
+
     for count in (1, 10, 25, 100, 1000):
-        yield work(f"{count:,} request{'s' * (count > 1)}", "requests", count, count == 1000,
+        yield work(f"{count:,} request{'s' * (count > 1)}", f"requests={count}", count == 1000,
                    2 if count >= 100 else 0.95)
     for size in (64 << 10, 256 << 10, 1 << 20, 8 << 20, 64 << 20):
-        yield work(f"A download of {size_text(size)}", "download", size, size == 64 << 20, 0.95)
+        yield work(f"A download of {size_text(size)}", f"download={size}", size == 64 << 20, 0.95)
 
 
 def crowd(run: Run) -> Iterator[Work]:

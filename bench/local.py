@@ -194,3 +194,14 @@ def server(command, is_ready, shunted, stop_by=signal.SIGTERM):
             yield
         finally:
             stop(process, stop_by)
+
+
+def in_turns(work, turns, microseconds):
+    """Shunt against TCP on loopback: the fields of each turn."""
+    port = free_port(run_of=2)
+
+    def command(role):
+        return [TOOLS / "turns", role, work, LOOPBACK, port, turns, microseconds, "tcp"]
+
+    with server(command("serve"), lambda: is_listening(port), shunted=True):
+        return [fields(line) for line in run(command("ask"), PRELOAD).splitlines()]

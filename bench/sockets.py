@@ -82,13 +82,7 @@ def headline(run):
 
 def connections_in_turns():
     """The tool checks the carrier itself."""
-    port = local.free_port(run_of=2)
-
-    def command(role):
-        return [TOOLS / "turns", role, "connections", LOOPBACK, port, 2000, 100, "tcp"]
-
-    with local.server(command("serve"), partial(local.is_listening, port), shunted=True):
-        turns = map(fields, local.run(command("ask"), local.PRELOAD).splitlines())
+    turns = local.in_turns("connections", 2000, 100)
     return {"value": statistics.median(turn["shunt"] / turn["tcp"] for turn in turns)}
 
 

@@ -1,7 +1,7 @@
 # make bench [SECTIONS='netperf redis'] [ROUNDS=5] [SECONDS=1] [PEER=host] writes $(BUILD)/bench/;
 # make bench-docs then copies its tables and plots into docs/. `bench/run --help` says more.
 
-BENCH_TOOLS := $(addprefix $(BUILD)/bench/tools/,bulk counted crowd exchange lengths load overhead turns)
+BENCH_TOOLS := $(addprefix $(BUILD)/bench/tools/,bulk counted crowd exchange load overhead turns)
 BENCH_PRELOAD := $(BUILD)/bench/tools/as_smc.so
 TEST_PROGRAMS += $(BENCH_TOOLS) $(BENCH_PRELOAD)
 

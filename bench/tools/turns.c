@@ -1,11 +1,13 @@
 /*
  * Shunt and its rivals, in short turns within one pair of processes. That settles differences of a
  * per cent, where whole runs of netperf differ by tens. WORK is "round-trips" or "connections",
- * like netperf's TCP_RR and TCP_CRR, or the size of the writes of a stream. A RIVAL is "tcp",
- * "rsockets" or "smc", and uses the port after that of the one before.
+ * like netperf's TCP_RR and TCP_CRR; "requests=COUNT" or "download=BYTES", for longer connections;
+ * or the size of the writes of a stream. A RIVAL is "tcp", "rsockets" or "smc", and uses the port
+ * after that of the one before.
  *
- * For each turn the client prints a line: the operations a second of each contender, and `strayed`,
- * which is 1 if any of Shunt's bytes went by TCP when they should have gone by RDMA.
+ * For each turn the client prints a line: the operations a second of each contender; `strayed`,
+ * which is 1 if any of Shunt's bytes went by TCP when they should have gone by RDMA; and `shifted`,
+ * which is 1 if the last of Shunt's connections had come to use shared memory.
  */
 #include "base/record.h"
 #include "bench/tools/tool.h"
@@ -21,6 +23,7 @@
 
 #define ARGUMENTS "serve|ask WORK ADDRESS PORT TURNS MICROSECONDS_A_TURN RIVAL..."
 #define FIRST_RIVAL 7
+#define REQUEST 64
 #define SMALL_WRITE 1024
 #define SMALLEST_READ ((size_t)128 << 10)
 
@@ -57,6 +60,10 @@ static struct contender *const shunt = contenders;
 static size_t count;
 static bool serves;
 static size_t write_size;
+static size_t request_size = 1;
+static size_t requests = 1;
+static size_t download;
+static bool has_shifted;
 static char buffer[1 << 20];
 
 /* One operation. The client says whether it is the last of the turn, and both ends return that. */
@@ -134,32 +141,56 @@ static void open_connection(struct contender *who)
 
 static bool round_trip(struct contender *who, bool last)
 {
-    char byte = (char)last;
+    const ssize_t size = (ssize_t)request_size;
+    char bytes[REQUEST] = {(char)last};
 
-    MUST(serves || who->send(who->fd, &byte, 1, 0) == 1);
-    MUST(who->recv(who->fd, &byte, 1, 0) == 1);
-    MUST(!serves || who->send(who->fd, &byte, 1, 0) == 1);
-    return byte;
+    MUST(serves || who->send(who->fd, bytes, request_size, 0) == size);
+    MUST(who->recv(who->fd, bytes, request_size, 0) == size);
+    MUST(!serves || who->send(who->fd, bytes, request_size, 0) == size);
+    return bytes[0];
+}
+
+/* SMC's blocking send returns when its ring is full. */
+static void write_whole(const struct contender *who, size_t size)
+{
+    for (size_t done = 0; done < size;) {
+        const ssize_t sent = who->send(who->fd, buffer + done, size - done, 0);
+
+        MUST(sent > 0);
+        done += (size_t)sent;
+    }
+}
+
+static size_t read_to_the_end(const struct contender *who)
+{
+    size_t total = 0;
+
+    for (ssize_t got; (got = who->recv(who->fd, buffer, SMALLEST_READ, 0)) != 0; total += got)
+        MUST(got > 0);
+    return total;
+}
+
+static struct record record_of_shunt(void)
+{
+    struct record record;
+    socklen_t length = sizeof record;
+
+    MUST(getsockopt(shunt->fd, SOL_SHUNT, SHUNT_RECORD, &record, &length) == 0);
+    return record;
 }
 
 static bool connection(struct contender *who, bool last)
 {
     open_connection(who);
-    last = round_trip(who, last);
-    MUST(serves || who->recv(who->fd, buffer, 1, 0) == 0);
+    for (size_t i = 0; i < requests; i++)
+        last = round_trip(who, last);
+    for (size_t done = 0; serves && done < download; done += SMALLEST_READ)
+        write_whole(who, min_size(download - done, SMALLEST_READ));
+    MUST(serves || read_to_the_end(who) == download);
+    if (last && who == shunt && request_size == REQUEST && !serves)
+        has_shifted = record_of_shunt().received[PATH_SHM] > 0;
     MUST(who->close(who->fd) == 0);
     return last;
-}
-
-/* SMC's blocking send returns when its ring is full. */
-static void write_whole(const struct contender *who)
-{
-    for (size_t done = 0; done < write_size;) {
-        const ssize_t sent = who->send(who->fd, buffer + done, write_size - done, 0);
-
-        MUST(sent > 0);
-        done += (size_t)sent;
-    }
 }
 
 /* A turn ends when the reader has had every byte, so that no contender gains by deep buffers. */
@@ -174,7 +205,7 @@ static bool stream(struct contender *who, bool last)
         MUST(!last || who->send(who->fd, buffer, 1, 0) == 1);
     } else {
         buffer[write_size - 1] = (char)last;
-        write_whole(who);
+        write_whole(who, write_size);
         MUST(!last || who->recv(who->fd, buffer, 1, 0) == 1);
     }
     return last;
@@ -192,15 +223,6 @@ static double take_turn(struct contender *who, uint64_t length)
     while (!operate(who, !serves && done % stride == 0 && clock_now() - start >= length))
         done++;
     return (double)done * SECOND / (double)(clock_now() - start);
-}
-
-static struct record record_of_shunt(void)
-{
-    struct record record;
-    socklen_t length = sizeof record;
-
-    MUST(getsockopt(shunt->fd, SOL_SHUNT, SHUNT_RECORD, &record, &length) == 0);
-    return record;
 }
 
 static uint64_t bytes_on_tcp(void)
@@ -260,7 +282,7 @@ static void compare(size_t turns, uint64_t length)
             continue;
         for (size_t i = 0; i < count; i++)
             printf("%s=%f ", contenders[i].kind->name, rates[i]);
-        printf("strayed=%d\n", lasts && bytes_on_tcp() != before);
+        printf("strayed=%d shifted=%d\n", lasts && bytes_on_tcp() != before, has_shifted);
     }
 }
 
@@ -281,7 +303,16 @@ static void compare_connections(size_t turns, uint64_t length)
     compare(turns, length);
     open_connection(shunt);
     round_trip(shunt, true);
-    MUST(record_of_shunt().sent[PATH_TCP] == 1);
+    MUST(record_of_shunt().sent[PATH_TCP] == request_size);
+}
+
+static bool take_amount(const char *work, const char *prefix, size_t *amount)
+{
+    if (strncmp(work, prefix, strlen(prefix)) != 0)
+        return false;
+    *amount = strtoul(work + strlen(prefix), NULL, 10);
+    request_size = REQUEST;
+    return *amount > 0;
 }
 
 static void choose_work(const char *work)
@@ -289,7 +320,8 @@ static void choose_work(const char *work)
     write_size = strtoul(work, NULL, 10);
     if (strcmp(work, "round-trips") == 0)
         operate = round_trip;
-    else if (strcmp(work, "connections") == 0)
+    else if (strcmp(work, "connections") == 0 || take_amount(work, "requests=", &requests) ||
+             take_amount(work, "download=", &download))
         operate = connection;
     else if (write_size > 0 && write_size <= sizeof buffer)
         operate = stream;
