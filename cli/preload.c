@@ -68,7 +68,7 @@ bool preload_add(void)
     const char *const path = preload_find();
 
     if (!path) {
-        warnx("cannot find " LIBRARY " beside this program or in ../lib");
+        warnx("cannot find " LIBRARY " beside this program or in ../lib or ../lib64");
         return false;
     }
     if (strpbrk(path, ":;$")) {

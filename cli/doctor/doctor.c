@@ -30,7 +30,7 @@ static bool examine_installation(void)
         finding_print(FINDING_OK, NULL, "shunt " SHUNT_VERSION " preloads %s", library);
     else
         finding_print(FINDING_FAULT, "install both with `make install`, or from the package",
-                      "libshunt.so is neither beside this program nor in ../lib");
+                      "libshunt.so is neither beside this program nor in ../lib or ../lib64");
     if (parser_load(&cause))
         finding_print(FINDING_OK, NULL, PARSER_LIBRARY " loads");
     else
@@ -84,6 +84,17 @@ static void examine_destination(const char *what, const char *path)
     free(copy);
 }
 
+/* Only containers need it, so the default may be absent. */
+static void examine_meet_dir(const struct configuration *configuration)
+{
+    const char *const path = configuration->settings.meet_dir;
+
+    if (path && access(path, R_OK | W_OK | X_OK) != 0 &&
+        (errno != ENOENT || configuration->origins[SETTING_MEET_DIR].file))
+        finding_print(FINDING_FAULT, "make it with mode 1777, and mount it at both ends",
+                      "meet_dir %s cannot be used: %s", path, strerror(errno));
+}
+
 static void end_with_place(int length, struct place place)
 {
     if (place.file) {
@@ -124,6 +135,7 @@ static void examine_configuration(struct configuration *configuration)
     doomed_rules_find(configuration);
     examine_destination("log", configuration->settings.log);
     examine_destination("report", configuration->settings.report);
+    examine_meet_dir(configuration);
     print_in_force(configuration);
 }
 
