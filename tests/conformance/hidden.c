@@ -389,12 +389,17 @@ CASE_WITH(poll_read_and_write_after_the_shift, 0, DEFAULT_STALL)
     expect_net(p);
 }
 
-/* Writes that follow closely on others are not checked, so the run of the warm-up must end. */
+/* Writes that follow closely on others are checked only when their run is seen to end. */
+static void end_run(struct end *end)
+{
+    EQUAL(poll(&(struct pollfd){end->fd, POLLIN, 0}, 1, QUIET_MS), 0);
+}
+
 static struct pair pair_at_rest(void)
 {
     const struct pair p = warm_pair();
 
-    nap_ms(QUIET_MS);
+    end_run(p.near);
     return p;
 }
 
@@ -409,17 +414,34 @@ CASE(write_between_two_seen_ones_keeps_its_place, 0)
     expect_net(p);
 }
 
-CASE(write_after_a_run_of_seen_ones_keeps_its_place, 0)
+static void write_after_a_run(void (*rest)(struct end *end))
 {
     const struct pair p = warm_pair();
 
     for (int i = 0; i < ROUNDS; i++)
         put(p.near, FEW);
-    nap_ms(QUIET_MS);
+    rest(p.near);
     become_idle(p.near, 0);
     send_past_libc(p.near, 0);
     get_unread(p.far);
     expect_net(p);
+}
+
+CASE(write_after_a_run_of_seen_ones_keeps_its_place, 0)
+{
+    write_after_a_run(end_run);
+}
+
+/* For longer than the service thread ever leaves a busy channel unsampled. */
+static void sleep_unseen(struct end *end)
+{
+    (void)end;
+    nap_ms(1500);
+}
+
+CASE(write_after_a_run_and_an_unseen_sleep_keeps_its_place, 0)
+{
+    write_after_a_run(sleep_unseen);
 }
 
 CASE(write_wakes_a_blocked_reader, THREADS)
