@@ -176,7 +176,7 @@ struct channel {
     bool lossless;      /* what is sent or posted is there at once, and survives any failure */
 
     /* The socket keeps these up to date. */
-    bool no_delay; /* the program's TCP_NODELAY: bytes are then held only for want of credit */
+    bool no_delay; /* the program's TCP_NODELAY: a card then holds bytes only for want of credit */
     bool may_grow; /* either window; the socket may clear it */
 };
 

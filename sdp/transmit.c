@@ -13,6 +13,12 @@
 /* A request is often written in two or three parts, none of which should wait. */
 #define BURST_UNMERGED 3
 
+/*
+ * On a software device a message costs as much as a TCP segment, and Linux corks those behind one
+ * that has yet to leave, whatever TCP_NODELAY says.
+ */
+#define BURST_UNCORKED 8
+
 /* With no more, the other end is sure to send an update. */
 #define CREDITS_TO_MERGE (CREDITS_LOW - 2)
 
@@ -377,7 +383,9 @@ void transmit_relief(struct sdp_peer *peer)
 
 static inline bool is_in_burst(const struct sdp_channel *channel)
 {
-    return UNLIKELY(channel->burst >= BURST_UNMERGED) && !channel->base.no_delay;
+    return UNLIKELY(channel->burst >= BURST_UNMERGED) &&
+           (!channel->base.no_delay ||
+            (channel->peer->base.sends_on_this_core && channel->burst >= BURST_UNCORKED));
 }
 
 /* Copies into messages for as long as credits last, and returns how many bytes. */

@@ -237,6 +237,22 @@ static void with_no_delay_a_byte_waits_only_for_credit(void)
     }
 }
 
+static void a_software_device_corks_a_long_burst_despite_no_delay(void)
+{
+    open_channel(false);
+    puppet.channel->no_delay = puppet.peer->base.sends_on_this_core = true;
+    for (unsigned sent = 1; sent <= 8; sent++) {
+        send_bytes(4);
+        CU_ASSERT_EQUAL(puppet.tally.messages, sent);
+    }
+    for (int i = 0; i < 50; i++)
+        send_bytes(4);
+    CU_ASSERT(puppet.tally.messages <= 9 && puppet.channel->holding);
+    puppet_wait(MILLISECOND);
+    CU_ASSERT_EQUAL(puppet.tally.payload, puppet.channel->sent);
+    expect_end(REASON_NONE);
+}
+
 /* No time passes after the credits come, so no timer can stand in for the wake-up. */
 static void the_service_is_woken_for_that_credit(void)
 {
@@ -467,6 +483,7 @@ UNIT_MAIN(TEST(judges_greetings), TEST(the_listener_is_silent_until_the_hello),
           TEST(keeps_what_came_before_an_overrun), TEST(a_ping_pong_message_is_one_request),
           TEST(writes_merge_only_behind_one_in_flight),
           TEST(with_no_delay_a_byte_waits_only_for_credit),
+          TEST(a_software_device_corks_a_long_burst_despite_no_delay),
           TEST(the_service_is_woken_for_that_credit),
           TEST(only_the_first_look_after_a_receive_skips_the_queue),
           TEST(the_first_send_takes_an_eighth_of_the_window), TEST(closing_messages_need_no_credit),
