@@ -16,6 +16,7 @@
  *   -p N      server processes, which divide the connections (1)
  *   -j N      client threads, which divide the connections (1)
  *   -m        no sockets, but shared pages and an eventfd each way: the bare limit
+ *   -k        the same, with the getsockopt() by which Shunt looks for hidden writes
  *   -x PORT -q REQUEST -s REPLY_BYTES [PID...]   another program's server on this host's loopback
  *
  * cpu_ns, of all threads at both ends, and wakeups, of the servers' threads, are for one request.
@@ -25,6 +26,7 @@
 #include <errno.h>
 #include <glob.h>
 #include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdio.h>
@@ -36,9 +38,9 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
-#define ARGUMENTS                                                                             \
-    "[-c N] [-g US | -r RATE | -i] [-s BYTES] [-w US] [-t S] [-b | -e N] [-p N] [-j N] [-m] " \
-    "[-x PORT -q REQUEST PID...]"
+#define ARGUMENTS                                                                        \
+    "[-c N] [-g US | -r RATE | -i] [-s BYTES] [-w US] [-t S] [-b | -e N] [-p N] [-j N] " \
+    "[-m | -k] [-x PORT -q REQUEST PID...]"
 #define MESSAGE_MAX 16384
 #define CONNECTIONS_MAX 16384
 #define TIMINGS_MAX ((size_t)1 << 22)
@@ -68,7 +70,7 @@ struct client {
 static size_t count = 1, size = 100, sharers = 1, peers = 1, threads = 1, port;
 static uint64_t gap, interval, work;
 static double seconds = 1;
-static bool blocking, bare, idle;
+static bool blocking, bare, audits, idle;
 static const char *request;
 
 static struct connection connections[CONNECTIONS_MAX];
@@ -82,6 +84,7 @@ static struct {
     _Alignas(CACHE_LINE) char bytes[];
 } * pages;
 static int bells[2];
+static int audited[CONNECTIONS_MAX][2];
 
 static struct timespec timespec_of(uint64_t time)
 {
@@ -121,6 +124,10 @@ static void await_event(int set)
 
 static void bare_send(enum end to, size_t which, const char *message)
 {
+    struct tcp_info info;
+
+    if (which < count && audits)
+        MUST(!getsockopt(audited[which][to], SOL_TCP, TCP_INFO, &info, &(socklen_t){sizeof info}));
     if (which < count)
         memcpy(pages->bytes + (2 * which + to) * size, message, size);
     atomic_store_explicit(&pages->ready, which, memory_order_release);
@@ -483,8 +490,10 @@ static void take_option(int letter)
     case 'j':
         threads = (size_t)value;
         break;
+    case 'k':
     case 'm':
         bare = true;
+        audits = letter == 'k';
         break;
     case 'x':
         port = (size_t)value;
@@ -499,7 +508,7 @@ static void take_option(int letter)
 
 static void parse(int argc, char **argv)
 {
-    for (int letter; (letter = getopt(argc, argv, "c:g:r:is:w:t:be:p:j:mx:q:")) != -1;)
+    for (int letter; (letter = getopt(argc, argv, "c:g:r:is:w:t:be:p:j:mkx:q:")) != -1;)
         take_option(letter);
     if (!count || count > CONNECTIONS_MAX || !size || size > MESSAGE_MAX || !peers || !threads ||
         count % peers || count % threads || (interval && (blocking || bare)) ||
@@ -511,13 +520,17 @@ static void parse(int argc, char **argv)
             servers[peers++] = (pid_t)strtol(argv[optind], NULL, 10);
 }
 
-static void prepare_pages(void)
+static void prepare_pages(int listener)
 {
     pages = mmap(NULL, sizeof *pages + 2 * count * size, PROT_READ | PROT_WRITE,
                  MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     MUST(pages != MAP_FAILED);
     bells[CLIENT] = eventfd(0, 0);
     bells[SERVER] = eventfd(0, 0);
+    for (size_t i = 0; i < count && audits; i++) {
+        audited[i][SERVER] = connect_to(listener);
+        audited[i][CLIENT] = accept_from(listener);
+    }
 }
 
 static void finish(void)
@@ -540,7 +553,7 @@ int main(int argc, char **argv)
     const int listener = listen_anywhere(AF_INET);
 
     if (bare)
-        prepare_pages();
+        prepare_pages(listener);
     if (!port)
         start_servers(listener);
     if (!bare)
