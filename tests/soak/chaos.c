@@ -338,7 +338,9 @@ static bool shows_cut(const struct end *end)
 
 STEP(expect_cut)
 {
-    AWAIT(shows_cut(end));
+    for (const int64_t since = now_ms(); !shows_cut(end); nap_ms(1))
+        if (now_ms() - since > patience_ms())
+            fail_with_record(end, "no sign of the cut");
     EQUAL(record_of(end).carrier, options.carrier);
     end->settled = other_end(end)->settled = true;
 }

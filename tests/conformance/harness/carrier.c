@@ -24,14 +24,14 @@ struct record record_of(const struct end *end)
     return record;
 }
 
-__attribute__((noreturn)) static void fail_with_record(const struct end *end, const char *problem)
+void fail_with_record(const struct end *end, const char *problem)
 {
     const struct record record = record_of(end);
 
-    FAIL("%s: the %s end has carrier %d, sends on %d, receives on %d, reason %s, %u shifts "
-         "for %u expected; since the warm-up TCP sent %lld and received %lld",
+    FAIL("%s: the %s end has carrier %d, sends on %d, receives on %d, reason %s (detail %u), "
+         "%u shifts for %u expected; since the warm-up TCP sent %lld and received %lld",
          problem, record.accepted ? "accepting" : "connecting", record.carrier, record.sending_on,
-         record.receiving_on, word_for(record.reason), record.shifts, end->shifts,
+         record.receiving_on, word_for(record.reason), record.detail, record.shifts, end->shifts,
          (long long)(record.sent[PATH_TCP] - end->tcp_sent),
          (long long)(record.received[PATH_TCP] - end->tcp_received));
 }

@@ -54,6 +54,7 @@ int open_descriptors(void);
 
 /* carrier.c: on kernel TCP these only check that no link is in use. */
 struct record record_of(const struct end *end);
+__attribute__((noreturn)) void fail_with_record(const struct end *end, const char *problem);
 size_t window_size(void);
 bool has_shifted(const struct end *end);
 bool is_warm(const struct end *end);       /* has shifted, and as often as it should */
