@@ -19,12 +19,6 @@ void rx_abandon(const struct step *step);
 /* Whether TCP alone will bring the right bytes, whatever the writer does next. */
 bool rx_is_clear(const struct stream *stream);
 
-/* Whether the channel has brought its last byte. */
-static inline bool rx_writer_is_done(const struct rx *rx)
-{
-    return rx->writer_has_shut || rx->writer_is_exiting;
-}
-
 static inline bool rx_needs_channel(const struct rx *rx)
 {
     return rx->state < RX_DRAINING;

@@ -244,6 +244,12 @@ struct stream {
     struct proof proof;
 };
 
+/* Whether the writer has said that a FIN is coming. */
+static inline bool rx_writer_is_done(const struct rx *rx)
+{
+    return rx->writer_has_shut || rx->writer_is_exiting;
+}
+
 /* Whether the other end may shift without waiting for READY. A stranger commits no reader. */
 static inline bool stream_may_be_surprised(const struct stream *stream)
 {

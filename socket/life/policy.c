@@ -120,8 +120,8 @@ static void plan_next_shift(struct socket *sock, const struct spell *spell)
 void policy_note_return(struct socket *sock, const struct spell *spell)
 {
     const struct stream *stream = &spell->stream;
-    const bool has_ended =
-        spell->has_shifted && !stream->reason && (stream->rx.writer_has_shut || stream->rx.has_fin);
+    const bool has_ended = spell->has_shifted && !stream->reason &&
+                           (rx_writer_is_done(&stream->rx) || stream->rx.has_fin);
     const enum detail early =
         sock->life == LIFE_OPEN ? detail_far(DETAIL_CLOSED_EARLY) : DETAIL_CLOSED_EARLY;
 

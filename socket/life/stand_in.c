@@ -29,7 +29,7 @@ static bool await_bytes(struct socket *sock, uint64_t deadline)
 static ssize_t pour(struct socket *sock, int into, char *buffer)
 {
     const uint64_t deadline =
-        sock->spell->stream.rx.writer_has_shut ? socket_deadline() : clock_now() + FIN_PATIENCE;
+        rx_writer_is_done(&sock->spell->stream.rx) ? socket_deadline() : clock_now() + FIN_PATIENCE;
 
     for (;;) {
         struct cursor room = cursor_of(buffer, SCRATCH_SIZE);
