@@ -53,6 +53,11 @@ check() {
     fi
 }
 
+# in_full COMMAND...: only in `make test-full`.
+in_full() {
+    [[ -z ${FULL:-} ]] || "$@"
+}
+
 # own_network: starts the suite again in a new network namespace, so call it at once. Besides
 # loopback it has these addresses, without which getaddrinfo(AI_ADDRCONFIG) resolves nothing.
 OWN_ADDRESS=198.51.100.1

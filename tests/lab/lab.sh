@@ -177,6 +177,11 @@ lab_give_up() {
     fail "guest $1 $2"$'\n'"$(tail -qn 25 "$lab_folder/qemu$1" "$lab_folder/console$1")"
 }
 
+# once COMMAND...: with the first driver, and with the others only in `make test-full`.
+once() {
+    if [[ $DRIVER == "${LAB_DRIVERS[0]}" ]]; then "$@"; else in_full "$@"; fi
+}
+
 POSTGRES=$UNPACKED/usr/lib/postgresql/15/bin
 
 # make_database TAR: on the host, which is much the faster. initdb refuses to run as root.

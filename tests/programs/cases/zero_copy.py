@@ -65,7 +65,7 @@ def iperf3_large(trial):
     expect_zero_copy(trial, "server", "received")
 
 
-@case(course=Course.ONE_COPY)
+@case(course=Course.ONE_COPY, is_long=True)
 def nginx_large(trial):
     port, server = start_nginx(trial, "server")
     large = trial.write("large", loads.BLOCK * MESSAGES)
