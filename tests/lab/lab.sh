@@ -181,16 +181,3 @@ lab_give_up() {
 once() {
     if [[ $DRIVER == "${LAB_DRIVERS[0]}" ]]; then "$@"; else in_full "$@"; fi
 }
-
-POSTGRES=$UNPACKED/usr/lib/postgresql/15/bin
-
-# make_database TAR: on the host, which is much the faster. initdb refuses to run as root.
-make_database() {
-    local become=() data=${1%.tar}
-    ((EUID != 0)) || become=(unshare --map-user=1000 --map-group=1000)
-    mkdir "$data"
-    "${become[@]}" "$POSTGRES/initdb" -D "$data" -U shunt -A trust --no-sync --no-locale \
-        --wal-segsize=1 >/dev/null
-    echo "host all all $ADDRESS1/32 trust" >>"$data/pg_hba.conf"
-    tar -C "$data" -cf "$1" .
-}

@@ -83,7 +83,6 @@ class Site:
     preload: str
     path: str
     unpacked: pathlib.Path
-    database: str  # or None
     seconds: int  # how long a load lasts
     patience: int  # seconds after which anything counts as hung
 

@@ -11,16 +11,9 @@ select (select sum(abalance) from pgbench_accounts), (select sum(tbalance) from 
 """
 
 
-def make_database(trial):
-    if trial.site.database:
-        trial.run(None, "tar", "-xf", trial.site.database, "--one-top-level=data", unprivileged=True)
-    else:
-        initial = ("-D", "data", "-U", "shunt", "--no-sync", "--auth=trust", "--no-locale")
-        trial.run(None, "initdb", *initial, unprivileged=True)
-
-
 def start_server(trial, port):
-    make_database(trial)
+    initial = ("-D", "data", "-U", "shunt", "--no-sync", "--auth=trust", "--no-locale")
+    trial.run(None, "initdb", *initial, unprivileged=True)
     trial.write("data/pg_hba.conf", f"host all all {trial.address}/32 trust\n")
     settings = ("-h", trial.address, "-p", port, "-k", "", "-F", "-c", "jit=off")
     settings += ("-c", "client_connection_check_interval=20")
