@@ -142,12 +142,13 @@ static void watch_pace(struct sdp_peer *peer, uint64_t now)
     const uint64_t moved = peer->sizes.large_bytes + peer->fetched;
     const uint64_t lag = clock_later(probe->lag, probe->is_out ? now - probe->sent_at : 0);
     const bool is_loaded = moved != crawl->moved || (crawl->since && probe->is_out);
+    /* The rate of a few small messages is the program's, and says nothing of the link's. */
+    const bool is_pressed = is_loaded || (probe->is_out && peer->senders.first);
 
     if (is_loaded && !probe->is_out && now - probe->sent_at >= PROBE_AFTER)
         peer->owed |= OWE_PROBE;
     crawl->moved = moved;
-    if (lag < clock_later(SDP_CRAWL_LAG, CRAWL_ROUND_TRIPS * probe->round_trip) ||
-        (!is_loaded && !probe->is_out)) {
+    if (lag < clock_later(SDP_CRAWL_LAG, CRAWL_ROUND_TRIPS * probe->round_trip) || !is_pressed) {
         crawl->since = 0;
         peer->base.crawl_rate = 0;
     } else if (!crawl->since) {
