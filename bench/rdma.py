@@ -158,6 +158,8 @@ def send_latency(pair):
 
 def read_bandwidth(pair):
     row = perftest(pair, "ib_read_bw", f"-s {MIB} -t 2 -n {30 if pair.emulated else 5000}")
+    if not row[3]:
+        raise Failure("ib_read_bw gave a rate of 0")
     return {"value": row[3] * MIB * 8 / 1e6}
 
 
