@@ -148,7 +148,8 @@ struct WIRE greeting {
     __be16 own_class;  /* the traffic class that the sender wants, plus 1; or 0 */
     __be16 path_class; /* the same for the class that the call was made with */
     uint8_t read_depth;
-    __be16 detail; /* of a refusal: enum detail */
+    __be16 detail;   /* of a refusal: enum detail */
+    __be64 stranger; /* a process that takes the caller for its peer, which it no longer is */
 };
 
 #define WINDOW_MIN 4096

@@ -29,6 +29,7 @@ struct caller {
     struct sdp_channel *channel;
     bool is_calling;
     int path_class;
+    __be64 referrer; /* the process that last refused it as the call of a known peer */
     uint64_t began;
     uint64_t deadline;
     uint64_t patience;
@@ -166,6 +167,14 @@ static void await_step(struct caller *caller, int error)
     service_wake_at(&caller->task, caller->ring_until);
 }
 
+static bool knows_referrer(const struct caller *caller)
+{
+    LIST_EACH (node, &links)
+        if (link_reaches(link_at(node), caller->referrer, caller->request))
+            return true;
+    return false;
+}
+
 static void call(struct caller *caller)
 {
     const struct handshake_request *const request = caller->request;
@@ -185,6 +194,7 @@ static void call(struct caller *caller)
                                    sizeof greeting};
 
     greeting.path_class = greeting_put_class(caller->path_class);
+    greeting.stranger = knows_referrer(caller) ? 0 : caller->referrer;
     await_step(caller, cm_connect(&caller->cm, &offer));
 }
 
@@ -229,6 +239,22 @@ static void take_acceptance(struct caller *caller, const struct cm_event *event)
     ask_to_join(caller, link);
 }
 
+/* An end that sends nothing does not learn that a link has died, so the next call tells it. */
+static void take_referral(struct caller *caller, __be64 process)
+{
+    const bool is_news = process != caller->referrer;
+
+    caller->referrer = process;
+    if (is_news && !knows_referrer(caller)) {
+        hang_up(caller);
+        list_prepend(&caller->host->line, &caller->place);
+        service_wake(&caller->task);
+    } else {
+        caller->began = clock_now();
+        end_try(caller, REASON_NO_PEER);
+    }
+}
+
 /* A listener may ask for another class, or say that a Seek is on its way. */
 static void take_refusal(struct caller *caller, const struct cm_event *event)
 {
@@ -244,13 +270,14 @@ static void take_refusal(struct caller *caller, const struct cm_event *event)
         return;
     }
     caller->host->answered_at = clock_now();
-    if (theirs.process)
-        caller->began = clock_now();
     if (theirs.process || (theirs.own_class && caller->path_class == PAIR_NO_CLASS))
         caller->request->is_brief = false;
     if (caller->path_class == PAIR_NO_CLASS)
         caller->path_class = greeting_get_class(theirs.own_class);
-    end_try(caller, REASON_NO_PEER);
+    if (theirs.process)
+        take_referral(caller, theirs.process);
+    else
+        end_try(caller, REASON_NO_PEER);
 }
 
 static void handle_event(struct cm_id *cm, const struct cm_event *event)

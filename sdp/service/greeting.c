@@ -29,7 +29,14 @@ struct greeting greeting_refusal(enum reason reason)
         .magic = htobe32(GREETING_MAGIC), .version = GREETING_VERSION, .refusal = (uint8_t)reason};
 }
 
-/* With 0 for the process, which no peer is taken to have, each call makes a peer of its own. */
+/* With 0, which no peer is taken to have, each call makes a peer of its own. */
+__be64 greeting_process(void)
+{
+    if (process == 0)
+        random_fill(&process, sizeof process);
+    return process;
+}
+
 struct greeting greeting_of(const struct link *link, const struct handshake_request *request)
 {
     const struct sdp_peer *const peer = &link->peer;
@@ -41,11 +48,9 @@ struct greeting greeting_of(const struct link *link, const struct handshake_requ
         greeting.detail = htobe16((uint16_t)request->detail);
         return greeting;
     }
-    if (process == 0)
-        random_fill(&process, sizeof process);
     greeting.packet_size = htobe16(peer->pair.packet_size);
     greeting.queue_pair = htobe32(peer->pair.qp->qp_num);
-    greeting.process = process;
+    greeting.process = greeting_process();
     greeting.page_address = htobe64((uintptr_t)peer->pages[0].boxes);
     greeting.page_key = htobe32(peer->pages[0].region->rkey);
     greeting.own_class = greeting_put_class(request->traffic_class);

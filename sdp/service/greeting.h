@@ -27,6 +27,9 @@ void greeting_apply(struct link *link, const struct greeting *greeting,
 /* The Reads that may be in flight each way. */
 uint8_t greeting_read_depth(const struct link *link, const struct greeting *greeting);
 
+/* The number by which others know this process. */
+__be64 greeting_process(void);
+
 /* The process is another one from now on, for those that it calls. */
 void greeting_renew(void);
 

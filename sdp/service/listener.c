@@ -12,9 +12,6 @@
 /* A server that forks for each connection has many processes, none of which will answer. */
 #define MOST_SEEKS 4
 
-/* A caller that is sent to its peer in vain may have lost it, and then gets a new one. */
-#define MOST_REFERRALS 2
-
 /*
  * Several TCP connections can share a local port, but only one id can listen on it. That one
  * answers for all of this process's; when it goes, the next takes its place.
@@ -26,7 +23,6 @@ struct listener {
     struct cm_id port;
     struct link *link; /* accepted, and waiting for the handshake's last step or for its Join */
     const struct listener *shares_with; /* whose attempt to listen needs this one's TCP port */
-    unsigned referrals;
     uint64_t began;
     uint64_t retry_at;
     uint64_t accepted_at;
@@ -190,37 +186,37 @@ static void accept_call(struct listener *listener, const struct cm_event *event,
         drop_link(listener);
 }
 
-static struct link *link_of_caller(const struct listener *listener, const struct greeting *theirs)
+/* Returns whether the caller is a peer. Of several links to it, all but one may have died. */
+static bool seek_caller(const struct listener *listener, const struct greeting *theirs)
 {
+    bool is_known = false;
+
     LIST_EACH (node, &links) {
         struct link *const link = link_at(node);
 
-        if (link != listener->link && theirs->process && link->far_process == theirs->process &&
-            link->far_class == greeting_get_class(theirs->own_class) &&
-            link_serves(link, listener->request))
-            return link;
+        if (link == listener->link || !link_reaches(link, theirs->process, listener->request) ||
+            link->far_class != greeting_get_class(theirs->own_class))
+            continue;
+        is_known = true;
+        if (link->is_up)
+            join_seek(link, listener->request);
     }
-    return NULL;
+    return is_known;
 }
 
 /* The path has the caller's class, which on InfiniBand is the only way to a service level. */
 static void answer_call(struct listener *listener, const struct cm_event *event,
                         const struct greeting *theirs)
 {
-    struct link *const known = link_of_caller(listener, theirs);
     struct greeting refusal = greeting_refusal(REASON_NO_PEER);
 
     refusal.own_class = greeting_put_class(listener->request->traffic_class);
-    if (known && listener->referrals++ < MOST_REFERRALS) {
-        if (known->is_up)
-            join_seek(known, listener->request);
-        refusal.process = theirs->process;
+    if (theirs->stranger != greeting_process() && seek_caller(listener, theirs))
+        refusal.process = greeting_process();
+    if (refusal.process || (refusal.own_class && !theirs->path_class))
         cm_refuse(event->request, &refusal, sizeof refusal);
-    } else if (refusal.own_class && !theirs->path_class) {
-        cm_refuse(event->request, &refusal, sizeof refusal);
-    } else {
+    else
         accept_call(listener, event, theirs);
-    }
 }
 
 /* An iWARP call cannot be taken back, so one that was given up long ago may have been accepted. */

@@ -281,6 +281,11 @@ bool link_serves(const struct link *link, const struct handshake_request *reques
            endpoint_same_address(&link->local, &request->local);
 }
 
+bool link_reaches(const struct link *link, __be64 process, const struct handshake_request *request)
+{
+    return process != 0 && link->far_process == process && link_serves(link, request);
+}
+
 void links_rest(void)
 {
     LIST_EACH (node, &links) {

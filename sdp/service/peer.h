@@ -51,6 +51,9 @@ void link_destroy(struct link *link);
 /* Whether that connection could have a channel of this peer's. */
 bool link_serves(const struct link *link, const struct handshake_request *request);
 
+/* The same, if the peer is that process. */
+bool link_reaches(const struct link *link, __be64 process, const struct handshake_request *request);
+
 /* Where each Seek and Join goes. */
 void links_on_note(void (*take)(struct link *link, const struct note *note));
 
