@@ -21,6 +21,7 @@
 #include <sys/epoll.h>
 #include <sys/fsuid.h>
 #include <sys/ioctl.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/select.h>
@@ -57,7 +58,7 @@ __typeof__(posix_spawn) pidfd_spawn, pidfd_spawnp;
     X(pidfd_spawn) X(pidfd_spawnp) X(__register_atfork) \
     X(setuid) X(seteuid) X(setreuid) X(setresuid) X(setfsuid) \
     X(setgid) X(setegid) X(setregid) X(setresgid) X(setfsgid) X(setgroups) X(initgroups) \
-    X(prlimit) X(unshare) X(setns) X(prctl)
+    X(prlimit) X(unshare) X(setns) X(prctl) X(mmap) X(mremap)
 /* clang-format on */
 
 enum real_call {

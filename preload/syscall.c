@@ -3,6 +3,7 @@
 #include "base/os/own_fd.h"
 #include "base/os/self.h"
 #include "preload/export.h"
+#include "preload/memory.h"
 #include "preload/sandbox.h"
 #include "socket/call/descriptors.h"
 #include "wait/outcome.h"
@@ -239,6 +240,16 @@ static long copy_process(long number, const union argument *a)
     return in_kernel(number, a);
 }
 
+/* Not through mmap(), since an allocator that hooks it may be the caller. */
+static long map_memory(long number, const union argument *a)
+{
+    const bool has_paused = memory_before_mapping(number == SYS_mmap ? a[3].fd : MEMORY_PRIVATE);
+    const long result = in_kernel(number, a);
+
+    memory_after_mapping(has_paused);
+    return result;
+}
+
 static long set_ring_up(const union argument *a)
 {
     const long fd = in_kernel(SYS_io_uring_setup, a);
@@ -268,6 +279,9 @@ static long dispatch(long number, const union argument *a)
     case SYS_futex:
     case SYS_gettid:
         return in_kernel(number, a);
+    case SYS_mmap:
+    case SYS_mremap:
+        return map_memory(number, a);
     case SYS_io_uring_setup:
         return set_ring_up(a);
     case SYS_io_uring_register:

@@ -53,6 +53,7 @@ enum sight {
 struct watch {
     _Atomic uint32_t state;
     _Atomic uint32_t guests; /* threads between enter() and leave() */
+    _Atomic uint32_t pauses; /* calls that are mapping memory */
     _Atomic bool should_end;
     _Atomic bool is_forbidden;
     _Atomic uint64_t generation;
@@ -236,8 +237,8 @@ static void start(struct span span)
 /* A new thread takes malloc(), which a handler may have interrupted. */
 static bool may_start(void)
 {
-    if (watch.state != IDLE || watch.is_forbidden || clock_now() < watch.rests_until ||
-        !own_fd_are_plentiful() || signals_in_handler())
+    if (watch.state != IDLE || watch.is_forbidden || watch.pauses > 0 ||
+        clock_now() < watch.rests_until || !own_fd_are_plentiful() || signals_in_handler())
         return false;
     if (sys_call(SYS_prctl, PR_GET_SECCOMP, 0L, 0L, 0L, 0L) != 0)
         watch.is_forbidden = true;
@@ -324,7 +325,7 @@ static void widen_watch(struct span span)
 {
     struct span whole;
 
-    if (!lock_try(&watch.adding))
+    if (watch.pauses > 0 || !lock_try(&watch.adding))
         return;
     if (watch.span_count == MOST_SPANS) {
         sys_eventfd_ring(watch.bell);
@@ -363,15 +364,37 @@ void watch_end(void)
     leave();
 }
 
-void watch_forbid(void)
+static void await_end(enum state latest)
 {
     const uint64_t deadline = clock_now() + SECOND;
 
-    watch.is_forbidden = true;
-    for (uint32_t state; (state = watch.state) != IDLE && clock_now() < deadline;) {
+    for (uint32_t state; (state = watch.state) > latest && clock_now() < deadline;) {
         watch_end();
         futex_wait(&watch.state, state, deadline);
     }
+}
+
+void watch_forbid(void)
+{
+    watch.is_forbidden = true;
+    await_end(IDLE);
+}
+
+/* One that is starting has claimed nothing yet, and may be waiting for the caller's malloc(). */
+bool watch_pause(void)
+{
+    watch.pauses++;
+    return watch.state > STARTING;
+}
+
+void watch_await_end(void)
+{
+    await_end(STARTING);
+}
+
+void watch_resume(void)
+{
+    watch.pauses--;
 }
 
 void watch_after_fork(void)

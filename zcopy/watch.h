@@ -20,8 +20,16 @@ uint64_t watch_add(struct span span);
 /* Makes the watch give up its thread and descriptors soon. It starts again on need. */
 void watch_end(void);
 
-/* For a program that wants a userfaultfd of its own: ends the watch for good, and waits for that.
- */
+/* Ends the watch for good, and waits for that: the program wants a userfaultfd of its own. */
 void watch_forbid(void);
+
+/*
+ * A new mapping does not merge with a watched neighbour, and mremap() refuses what is not one
+ * mapping. So nothing is watched from watch_pause() to watch_resume(), once watch_await_end() has
+ * returned. The first says whether there is anything to wait for, and makes no system call.
+ */
+bool watch_pause(void);
+void watch_await_end(void);
+void watch_resume(void);
 
 void watch_after_fork(void);

@@ -34,6 +34,19 @@ static int find_watch(void)
     return found;
 }
 
+static bool is_watched(const char *buffer)
+{
+    FILE *const smaps = fopen("/proc/self/smaps", "r");
+    char line[512];
+    bool is_buffer = false;
+
+    CHECK(smaps);
+    while (fgets(line, sizeof line, smaps) && !(is_buffer && strstr(line, "VmFlags:")))
+        is_buffer |= strtoul(line, NULL, 16) == (uintptr_t)buffer;
+    MUST(fclose(smaps));
+    return strstr(line, " uw");
+}
+
 static void replace_pages(char *buffer)
 {
     CHECK(mmap(buffer, SIZE, PROT_READ | PROT_WRITE,
@@ -173,6 +186,40 @@ CASE_WITH(is_not_inherited, 0, ZERO_COPY)
     move_buffer(p);
     move_through_new_pages(p);
     move_until_watched(p);
+}
+
+#define PRIVATE (MAP_PRIVATE | MAP_ANONYMOUS)
+
+static void *map_by_libc(char *at)
+{
+    return mmap(at, SIZE, PROT_READ | PROT_WRITE, PRIVATE | MAP_FIXED_NOREPLACE, -1, 0);
+}
+
+static void *map_populated(char *at)
+{
+    return mmap64(at, SIZE, PROT_READ | PROT_WRITE, PRIVATE | MAP_POPULATE, -1, 0);
+}
+
+static void *map_by_syscall(char *at)
+{
+    return syscall(SYS_mmap, at, SIZE, PROT_READ | PROT_WRITE, PRIVATE, -1, 0) == (long)at ? at
+                                                                                           : NULL;
+}
+
+/* The hole is made before the watch begins, which it would end. */
+CASE_WITH(lets_a_later_neighbour_merge, 0, ZERO_COPY)
+{
+    static void *(*const ways[])(char *at) = {map_by_libc, map_populated, map_by_syscall};
+    const struct pair p = watched_pair();
+
+    for (size_t i = 0; i < COUNT_OF(ways); i++) {
+        source = map_apart();
+        MUST(munmap(source + SIZE, SIZE));
+        AWAIT((move_buffer(p), is_watched(source)));
+        CHECK(ways[i](source + SIZE) == source + SIZE);
+        memset(source + SIZE, 1, SIZE);
+        CHECK(mremap(source, 2 * SIZE, 3 * SIZE, MREMAP_MAYMOVE) != MAP_FAILED);
+    }
 }
 
 CASE_WITH(ends_once_nothing_is_cached, 0, ZERO_COPY)

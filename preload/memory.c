@@ -1,0 +1,51 @@
+/* The calls that can make a mapping which would have merged with one that zero copy watches. */
+#include "preload/memory.h"
+
+#include "base/os/self.h"
+#include "preload/export.h"
+#include "zcopy/watch.h"
+
+bool memory_before_mapping(int flags)
+{
+    if ((flags & (MAP_TYPE | MAP_ANONYMOUS)) != MEMORY_PRIVATE)
+        return false;
+    if (watch_pause() && !self_is_borrowed()) {
+        const int saved_errno = socket_enter();
+
+        watch_await_end();
+        socket_leave(saved_errno);
+    }
+    return true;
+}
+
+void memory_after_mapping(bool has_paused)
+{
+    if (has_paused)
+        watch_resume();
+}
+
+EXPORT void *mmap(void *address, size_t length, int protection, int flags, int fd, off_t offset)
+{
+    const bool has_paused = memory_before_mapping(flags);
+    void *const result = REAL(mmap)(address, length, protection, flags, fd, offset);
+
+    memory_after_mapping(has_paused);
+    return result;
+}
+
+EXPORT_ALIAS(mmap64, mmap);
+
+EXPORT void *mremap(void *address, size_t length, size_t new_length, int flags, ...)
+{
+    va_list rest;
+
+    va_start(rest, flags);
+    void *const target = va_arg(rest, void *);
+    va_end(rest);
+
+    const bool has_paused = memory_before_mapping(MEMORY_PRIVATE);
+    void *const result = REAL(mremap)(address, length, new_length, flags, target);
+
+    memory_after_mapping(has_paused);
+    return result;
+}
