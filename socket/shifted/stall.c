@@ -21,6 +21,9 @@
 /* Soft-RoCE and Soft-iWARP are always two or three times slower than TCP. */
 #define CRAWL_FACTOR 8
 
+/* With less on its way a writer waits for answers, and a busy host delays those on TCP too. */
+#define CRAWL_LOAD 2048
+
 static uint64_t patience_of(const struct socket *sock)
 {
     const uint64_t least = spell_patience(sock->spell);
@@ -132,12 +135,17 @@ void stall_check(struct socket *sock, uint64_t now)
         drive_go_back(sock, channel->writable ? DETAIL_ROOM_UNUSED : DETAIL_WINDOW_FULL);
 }
 
+static bool is_loaded(const struct channel *channel)
+{
+    return channel->advert || channel->sent - channel->released >= CRAWL_LOAD;
+}
+
 void stall_check_pace(struct socket *sock)
 {
     const struct spell *spell = sock->spell;
     const uint64_t rate = spell_has_channel(spell) ? spell->channel->peer->crawl_rate : 0;
 
-    if (rate > 0 && spell->guard.covers_burst && !socket_is_forced(sock) &&
-        kernel_delivery_rate(sock->fd) / CRAWL_FACTOR > rate)
+    if (rate > 0 && spell->guard.covers_burst && is_loaded(spell->channel) &&
+        !socket_is_forced(sock) && kernel_delivery_rate(sock->fd) / CRAWL_FACTOR > rate)
         drive_go_back(sock, DETAIL_CRAWLS);
 }

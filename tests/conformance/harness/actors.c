@@ -5,6 +5,7 @@
 #include <fcntl.h>
 #include <limits.h>
 #include <linux/capability.h>
+#include <linux/futex.h>
 #include <netinet/tcp.h>
 #include <signal.h>
 #include <stdio.h>
@@ -395,24 +396,48 @@ void dismiss_actors(void)
             leave(&stage->actors[i]);
 }
 
-char thread_state(pid_t thread)
+/* Empty if the thread has gone. */
+static void read_about(pid_t thread, const char *file, char *text, size_t size)
 {
-    char text[128] = "";
-
-    (void)snprintf(text, sizeof(text), "/proc/%d/task/%d/stat", thread, thread);
+    (void)snprintf(text, size, "/proc/%d/task/%d/%s", thread, thread, file);
 
     const int fd = open(text, O_RDONLY | O_CLOEXEC);
+    const ssize_t length = fd < 0 ? 0 : read(fd, text, size - 1);
 
-    if (fd < 0)
-        return 0;
+    text[length > 0 ? length : 0] = '\0';
+    if (fd >= 0)
+        close(fd);
+}
 
-    const ssize_t length = read(fd, text, sizeof(text) - 1);
-    const char *name_end = length > 0 ? memrchr(text, ')', length) : NULL;
+char thread_state(pid_t thread)
+{
+    char text[128];
 
-    close(fd);
+    read_about(thread, "stat", text, sizeof(text));
+
+    const char *name_end = strrchr(text, ')');
+
     if (!name_end)
         return 0;
     return name_end[2];
+}
+
+/* Every other wait on a futex, of Shunt's or for a semaphore, has a time-out or a bit set. */
+static bool waits_for_a_lock(pid_t thread)
+{
+    unsigned long call[5]; /* its number, and then its arguments */
+    char text[256];
+    char *at = text;
+
+    read_about(thread, "syscall", text, sizeof(text));
+    for (size_t i = 0; i < COUNT_OF(call); i++)
+        call[i] = strtoul(at, &at, 0);
+    return call[0] == SYS_futex && (call[2] & FUTEX_CMD_MASK) == FUTEX_WAIT && call[4] == 0;
+}
+
+bool thread_sleeps(pid_t thread)
+{
+    return thread_state(thread) == 'S' && !waits_for_a_lock(thread);
 }
 
 void stop_actor(struct actor *actor)
@@ -430,6 +455,5 @@ void await_asleep(struct actor *actor)
 {
     int orders;
 
-    AWAIT(sem_getvalue(&actor->ordered, &orders) == 0 && orders == 0 &&
-          thread_state(actor->pid) == 'S');
+    AWAIT(sem_getvalue(&actor->ordered, &orders) == 0 && orders == 0 && thread_sleeps(actor->pid));
 }

@@ -88,6 +88,9 @@ void await_asleep(struct actor *actor);
 /* As in /proc: 'R', 'S', 'T' and so on, or 0 if there is no such thread. */
 char thread_state(pid_t thread);
 
+/* Not for a lock, whose holder may have lost its processor: the call has then yet to wait. */
+bool thread_sleeps(pid_t thread);
+
 /* Steps */
 void drop_preload(struct end *end, size_t unused);
 void exec_self(struct end *end, size_t unused);

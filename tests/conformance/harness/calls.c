@@ -45,15 +45,15 @@ static int64_t processor_ns(const struct call *call)
     return used.tv_sec * 1000000000 + used.tv_nsec;
 }
 
-/* A thread also sleeps on a lock for a moment, so one look is not enough. */
+/* A thread also sleeps in the kernel for a moment, so one look is not enough. */
 static bool stays_asleep(const struct call *call)
 {
     const int64_t used = processor_ns(call);
 
-    if (thread_state(call->id) != 'S')
+    if (!thread_sleeps(call->id))
         return false;
     nap_ms(2);
-    return thread_state(call->id) == 'S' && processor_ns(call) == used;
+    return thread_sleeps(call->id) && processor_ns(call) == used;
 }
 
 void await_spun(struct call *call, long milliseconds)
