@@ -27,7 +27,8 @@ LTO ?= $(if $(IS_CLANG)$(SANITIZE),,-flto=auto -ffat-lto-objects \
 WHOLE_PROGRAM := -fno-lto
 
 LAYERS := preload wait process socket/call socket/life socket/shifted socket/core stream peer \
-	sdp/service sdp/ops sdp shm shm/folder bcopy zcopy rdma link event config stats base/os base
+	sdp/service sdp/ops sdp shm/handshake shm shm/folder bcopy zcopy rdma link event config stats \
+	base/os base
 objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(wildcard $(addsuffix /*.c,$(1))))
 
 COMMAND_FOLDERS := cli cli/run cli/stat cli/check cli/doctor

@@ -7,7 +7,7 @@
 #include "peer/netdev.h"
 #include "peer/search.h"
 #include "sdp/service/sdp.h"
-#include "shm/owner.h"
+#include "shm/handshake/owner.h"
 #include "shm/shm.h"
 
 #include <errno.h>

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/clock.h"
-#include "shm/greeting.h"
+#include "shm/handshake/greeting.h"
 #include "shm/shm.h"
 #include "tests/shm/pair.h"
 

@@ -3,7 +3,7 @@
  * start processes as others; tests/suites/15-shm runs it in a guest if it has to.
  */
 #include "base/os/own_fd.h"
-#include "shm/owner.h"
+#include "shm/handshake/owner.h"
 #include "tests/shm/party.h"
 #include "tests/unit/unit.h"
 

@@ -3,7 +3,7 @@
 #include "config/config.h"
 #include "event/service.h"
 #include "shm/doorbell.h"
-#include "shm/owner.h"
+#include "shm/handshake/owner.h"
 #include "tests/shm/party.h"
 #include "tests/unit/unit.h"
 

@@ -1,4 +1,4 @@
-#include "shm/owner.h"
+#include "shm/handshake/owner.h"
 
 #include "base/os/own_fd.h"
 #include "base/sys.h"

@@ -1,4 +1,4 @@
-#include "shm/partner.h"
+#include "shm/handshake/partner.h"
 
 #include "base/os/own_fd.h"
 #include "base/os/rights.h"

@@ -1,4 +1,4 @@
-#include "shm/greeting.h"
+#include "shm/handshake/greeting.h"
 
 #include "base/os/own_fd.h"
 #include "base/os/rights.h"

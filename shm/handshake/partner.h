@@ -8,7 +8,7 @@
 #pragma once
 
 #include "shm/folder/visit.h"
-#include "shm/owner.h"
+#include "shm/handshake/owner.h"
 
 struct shm_self {
     const struct handshake_request *request;
