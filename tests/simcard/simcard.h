@@ -61,6 +61,7 @@ struct simcard_settings {
     unsigned quirks;
     unsigned windows;
     bool iwarp;
+    bool infiniband;         /* the subnet manager gives a path its MTU and its service level */
     bool remaps_ports;       /* the listener sees the caller's port as iwpmd has mapped it */
     enum simcard_call stuck; /* does not return until this is changed */
     bool denies_events;      /* as the kernel does after a change of credentials */
@@ -186,7 +187,10 @@ void simcard_ration(uint32_t queue_pair, unsigned count);
 /* Fails the queue pair. Its oldest request, if it has one, ends with that enum ibv_wc_status. */
 void simcard_break(uint32_t queue_pair, int status);
 
-/* The traffic class of the packets that a connected queue pair sends; -1 if there is none such. */
+/* The subnet manager's policy. */
+#define SIMCARD_SERVICE_LEVEL(traffic_class) ((traffic_class) >> 5)
+
+/* The class of a connected queue pair's packets, or on InfiniBand their service level; else -1. */
 int simcard_traffic_class(uint32_t queue_pair);
 
 /* Whether the peer of `queue_pair` could read, or write, that memory with that key. */

@@ -344,7 +344,11 @@ static int describe_connection(const struct id *id, struct ibv_qp_attr *attribut
 {
     attributes->path_mtu = id->path_mtu;
     attributes->ah_attr =
-        (struct ibv_ah_attr){.grh.traffic_class = id->traffic_class, .is_global = 1, .port_num = 1};
+        (struct ibv_ah_attr){.is_global = !card.settings.infiniband, .port_num = 1};
+    if (card.settings.infiniband)
+        attributes->ah_attr.sl = SIMCARD_SERVICE_LEVEL(id->traffic_class);
+    else
+        attributes->ah_attr.grh.traffic_class = id->traffic_class;
     attributes->dest_qp_num = id->peer_queue_pair;
     attributes->max_dest_rd_atomic = id->reads_in;
     attributes->max_rd_atomic = id->reads_out;

@@ -310,6 +310,11 @@ int rdma_resolve_addr(struct rdma_cm_id *rdma, struct sockaddr *source,
     return 0;
 }
 
+static uint32_t narrowest_link(void)
+{
+    return MIN(card.settings.hop_mtu, MIN(card.settings.port_mtu[0], card.settings.port_mtu[1]));
+}
+
 int rdma_resolve_route(struct rdma_cm_id *rdma, int timeout_ms)
 {
     INSIDE_CARD;
@@ -321,6 +326,8 @@ int rdma_resolve_route(struct rdma_cm_id *rdma, int timeout_ms)
     REQUIRE(id->state == ID_ADDRESSED, "a route was resolved before its address");
     id->state = ID_ROUTED;
     id->path_mtu = device_mtu(id->device);
+    while (card.settings.infiniband && mtu_bytes(id->path_mtu) > narrowest_link())
+        id->path_mtu--;
     id->traffic_class = id->tos;
     id_announce(id, RDMA_CM_EVENT_ROUTE_RESOLVED, 0);
     return 0;

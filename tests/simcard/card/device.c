@@ -192,7 +192,8 @@ int ibv_query_port(struct ibv_context *context, uint8_t port, struct _compat_ibv
     attributes->max_mtu = IBV_MTU_4096;
     attributes->active_mtu = device_mtu(context);
     attributes->max_msg_sz = card.settings.max_message;
-    attributes->link_layer = IBV_LINK_LAYER_ETHERNET;
+    attributes->link_layer =
+        card.settings.infiniband ? IBV_LINK_LAYER_INFINIBAND : IBV_LINK_LAYER_ETHERNET;
     return device_is_removed(context) ? EIO : 0;
 }
 

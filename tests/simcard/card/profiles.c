@@ -28,7 +28,7 @@ static const struct profile {
      SIMCARD_ARMS_FOR_ALL_ONLY | SIMCARD_IGNORES_INLINE},
     {"soft-iwarp", 0x626d74, true, 80, 0, SIMCARD_RAISES_SIGPIPE},
     {"unknown-iwarp", 0, true, ANY_INLINE, SIMCARD_HAS_WINDOWS, 0},
-    {"unknown-roce", 0, false, ANY_INLINE, SIMCARD_HAS_WINDOWS, 0},
+    {"infiniband", 0, false, ANY_INLINE, SIMCARD_HAS_WINDOWS, 0},
     /* An odd count lets each meet both address families, which also go by the seed. */
     {"unknown-roce", 0, false, 0, 0, 0},
 };
@@ -60,6 +60,7 @@ struct simcard_settings simcard_pick(uint64_t seed)
     settings.profile = profile->name;
     settings.vendor = profile->vendor;
     settings.iwarp = profile->iwarp;
+    settings.infiniband = strcmp(profile->name, "infiniband") == 0;
     settings.windows = profile->windows;
     settings.quirks = profile->quirks;
     settings.max_inline = profile->max_inline == ANY_INLINE ? CHANCE_PICK(&chance, inline_limits)

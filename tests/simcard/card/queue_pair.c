@@ -136,7 +136,8 @@ static void take_attributes(struct queue_pair *qp, const struct ibv_qp_attr *att
     if (mask & IBV_QP_PATH_MTU)
         qp->path_mtu = attributes->path_mtu;
     if (mask & IBV_QP_AV)
-        qp->traffic_class = attributes->ah_attr.grh.traffic_class;
+        qp->traffic_class = card.settings.infiniband ? attributes->ah_attr.sl
+                                                     : attributes->ah_attr.grh.traffic_class;
     if (mask & IBV_QP_DEST_QPN)
         qp->peer = attributes->dest_qp_num;
     if (mask & IBV_QP_MAX_DEST_RD_ATOMIC)

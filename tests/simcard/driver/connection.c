@@ -1,7 +1,6 @@
 #include "tests/simcard/driver/connection.h"
 
 #include <arpa/inet.h>
-#include <dlfcn.h>
 #include <errno.h>
 #include <netinet/tcp.h>
 #include <stdio.h>
@@ -19,9 +18,6 @@ static const char *const addresses[][2] = {
 
 static struct connection connections[MAX_CONNECTIONS];
 static size_t connection_count;
-
-/* libc's own function, behind the preload's back. */
-#define PLAIN(name) ((__typeof__(&name))dlsym(dlopen("libc.so.6", RTLD_LAZY), #name)) /* NOLINT */
 
 struct recipe {
     enum side plain;

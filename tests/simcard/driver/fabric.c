@@ -41,10 +41,16 @@ static void repair_fabric(struct connection *connection)
     trial_saw("repaired");
 }
 
-void run_fabric(void)
+static void expect_path_to_fit(struct connection *connection)
 {
-    const enum reason expected = spoil_fabric();
-    struct connection *const connection = connection_open(NEITHER);
+    connection_shift(connection);
+    flow_run(connection, (struct flow){SHUT_DOWN, NULL});
+    connection_check_counts(connection);
+    trial_saw("narrow-path");
+}
+
+static void expect_tcp_until_repaired(struct connection *connection, enum reason expected)
+{
     const bool is_repaired = chance_one_in(&trial.chance, 2);
 
     AWAIT("waiting for the link to be given up", has_given_up(connection, expected));
@@ -57,5 +63,16 @@ void run_fabric(void)
         trial_saw("proof-refused");
     if (is_repaired)
         repair_fabric(connection);
+}
+
+void run_fabric(void)
+{
+    const enum reason expected = spoil_fabric();
+    struct connection *const connection = connection_open(NEITHER);
+
+    if (trial.card.infiniband)
+        expect_path_to_fit(connection);
+    else
+        expect_tcp_until_repaired(connection, expected);
     connection_close(connection);
 }

@@ -63,8 +63,9 @@ static void await_stretch_without_registration(const struct party *party)
 
 static void map_over(uint8_t *pages, size_t length)
 {
-    EXPECT(syscall(SYS_mmap, pages, length, PROT_READ | PROT_WRITE,
-                   MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED | MAP_POPULATE, -1, 0) == (long)pages,
+    EXPECT(PLAIN(syscall)(SYS_mmap, pages, length, PROT_READ | PROT_WRITE,
+                          MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED | MAP_POPULATE, -1,
+                          0) == (long)pages,
            "mmap: %s", strerror(errno));
 }
 
@@ -78,7 +79,8 @@ static uint8_t *spare_pages;
 /* Pages that exist already come with no fault. */
 static void move_over(uint8_t *pages, size_t length)
 {
-    EXPECT(mremap(spare_pages, length, length, MREMAP_MAYMOVE | MREMAP_FIXED, pages) == pages,
+    EXPECT(PLAIN(mremap)(spare_pages, length, length, MREMAP_MAYMOVE | MREMAP_FIXED, pages) ==
+               pages,
            "mremap: %s", strerror(errno));
 }
 

@@ -67,12 +67,14 @@ static void expect_classes(struct connection *connection, const int expected[SID
 {
     for (enum side side = CONNECTOR; side < SIDES; side++) {
         struct end *const end = &connection->ends[side];
+        /* On InfiniBand both ends use the one path, which the accepting end has asked for. */
+        const int wanted =
+            trial.card.infiniband ? SIMCARD_SERVICE_LEVEL(expected[ACCEPTOR]) : expected[side];
         int found;
 
         AWAIT("waiting for the shift",
               connection_is_on_rdma(connection) && (found = class_of(end)) >= 0);
-        EXPECT(found == expected[side], "the %s's packets have class %d, not %d", end->name, found,
-               expected[side]);
+        EXPECT(found == wanted, "the %s's packets have class %d, not %d", end->name, found, wanted);
     }
 }
 

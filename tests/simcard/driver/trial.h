@@ -6,6 +6,7 @@
 #include "tests/simcard/chance.h"
 #include "tests/simcard/simcard.h"
 
+#include <dlfcn.h>
 #include <inttypes.h>
 #include <signal.h>
 #include <unistd.h>
@@ -69,6 +70,9 @@ void trial_saw(const char *format, ...) __attribute__((format(printf, 1, 2)));
         for (useconds_t nap = 100; !(condition); nap += nap < 50000 ? nap / 2 : 0) \
             usleep(nap);                                                           \
     } while (false)
+
+/* A call of libc's own, which Shunt does not see. */
+#define PLAIN(name) ((__typeof__(&name))dlsym(dlopen("libc.so.6", RTLD_LAZY), #name)) /* NOLINT */
 
 /* The scenarios. */
 void run_traffic(void);
