@@ -62,11 +62,13 @@ def nginx(contender: str, client: str, server: str, address: Address, seconds: f
 def containers(run: Run) -> Iterator[Work]:
     """Redis and nginx between network namespaces, with 50 connections"""
     programs: dict[str, Callable[..., Sample]] = {"Redis": redis, "nginx": nginx}
+    # Between namespaces a connection must first be proved, which a short run would overweigh.
+    seconds = 3 * run.seconds
     with bridge() as (front, back):
         for program, sample in programs.items():
             for route, address in ROUTES.items():
                 yield Work(f"{program} {route}", servers.RATE, {
-                    TCP: partial(sample, TCP, front, back, address, run.seconds),
-                    SHUNT: partial(sample, SHUNT, front, back, address, run.seconds),
-                    WITHIN: partial(sample, SHUNT, back, back, (local.LOOPBACK, PORT), run.seconds),
+                    TCP: partial(sample, TCP, front, back, address, seconds),
+                    SHUNT: partial(sample, SHUNT, front, back, address, seconds),
+                    WITHIN: partial(sample, SHUNT, back, back, (local.LOOPBACK, PORT), seconds),
                 }, [Goal(WITHIN, 0.9)])
