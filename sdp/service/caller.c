@@ -194,7 +194,9 @@ static void call(struct caller *caller)
                                    sizeof greeting};
 
     greeting.path_class = greeting_put_class(caller->path_class);
-    greeting.stranger = knows_referrer(caller) ? 0 : caller->referrer;
+    /* Another call may be making a link to that very process. */
+    if (caller->host->calls == 1 && !knows_referrer(caller))
+        greeting.stranger = caller->referrer;
     await_step(caller, cm_connect(&caller->cm, &offer));
 }
 

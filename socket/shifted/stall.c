@@ -21,7 +21,7 @@
 /* Soft-RoCE and Soft-iWARP are always two or three times slower than TCP. */
 #define CRAWL_FACTOR 8
 
-/* With less on its way a writer waits for answers, and a busy host delays those on TCP too. */
+/* With less on its way, and in a second of all its peer's, a writer waits for the other program. */
 #define CRAWL_LOAD 2048
 
 static uint64_t patience_of(const struct socket *sock)
@@ -137,7 +137,8 @@ void stall_check(struct socket *sock, uint64_t now)
 
 static bool is_loaded(const struct channel *channel)
 {
-    return channel->advert || channel->sent - channel->released >= CRAWL_LOAD;
+    return channel->advert || channel->sent - channel->released >= CRAWL_LOAD ||
+           channel->peer->crawl_rate >= CRAWL_LOAD;
 }
 
 void stall_check_pace(struct socket *sock)
