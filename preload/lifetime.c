@@ -10,6 +10,7 @@
 #include "socket/life/escape.h"
 #include "wait/epoll_table.h"
 #include "wait/uring.h"
+#include "zcopy/watch.h"
 
 #include <dlfcn.h>
 #include <paths.h>
@@ -52,8 +53,11 @@ static void resume_child(void)
         return;
     self_adopt();
     signals_after_fork();
-    if (!fork_is_prepared)
+    if (!fork_is_prepared) {
+        /* Another thread may have been in mmap(). */
+        watch_after_fork();
         return;
+    }
     uring_after_fork();
     fork_in_child(epoll_after_fork);
     service_resume();

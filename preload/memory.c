@@ -9,19 +9,21 @@ bool memory_before_mapping(int flags)
 {
     if ((flags & (MAP_TYPE | MAP_ANONYMOUS)) != MEMORY_PRIVATE)
         return false;
-    if (watch_pause() && !self_is_borrowed()) {
-        const int saved_errno = socket_enter();
+    /* A handler that left by longjmp() would make the pause last. */
+    const int saved_errno = socket_enter();
 
+    if (watch_pause() && !self_is_borrowed())
         watch_await_end();
-        socket_leave(saved_errno);
-    }
+    errno = saved_errno;
     return true;
 }
 
 void memory_after_mapping(bool has_paused)
 {
-    if (has_paused)
-        watch_resume();
+    if (!has_paused)
+        return;
+    watch_resume();
+    socket_leave(errno);
 }
 
 EXPORT void *mmap(void *address, size_t length, int protection, int flags, int fd, off_t offset)

@@ -40,6 +40,7 @@ struct uffdio_continue {
 enum state {
     IDLE,
     STARTING,
+    DRAINING, /* nothing is watched any more */
     RUNNING,
     ENDING
 };
@@ -128,6 +129,14 @@ static void release(struct span span)
         sys_ioctl(watch.events, UFFDIO_UNREGISTER, &range);
 }
 
+static void release_moved(const struct uffd_msg *event)
+{
+    const struct span moved = {event->arg.remap.to, event->arg.remap.to + event->arg.remap.len};
+
+    if (event->event == UFFD_EVENT_REMAP)
+        mapping_each(watch.maps, moved, release);
+}
+
 static void close_one(int *fd)
 {
     const int old = *fd;
@@ -157,14 +166,12 @@ static void drain(void)
         /* Nothing tells when a caller that has been answered has run again. */
         struct timespec moment = {.tv_nsec = 100 * MICROSECOND};
 
-        if (sys_read(watch.events, &event, sizeof event) != sizeof event)
-            is_late =
-                sys_call(SYS_ppoll, &events, 1L, &moment, NULL, 0L) == 0 && clock_now() > deadline;
-        else if (event.event == UFFD_EVENT_REMAP)
-            mapping_each(
-                watch.maps,
-                (struct span){event.arg.remap.to, event.arg.remap.to + event.arg.remap.len},
-                release);
+        if (sys_read(watch.events, &event, sizeof event) == sizeof event) {
+            release_moved(&event);
+        } else if (sys_call(SYS_ppoll, &events, 1L, &moment, NULL, 0L) == 0) {
+            set_state(DRAINING);
+            is_late = clock_now() > deadline;
+        }
     }
 }
 
@@ -384,12 +391,12 @@ void watch_forbid(void)
 bool watch_pause(void)
 {
     watch.pauses++;
-    return watch.state > STARTING;
+    return watch.state > DRAINING;
 }
 
 void watch_await_end(void)
 {
-    await_end(STARTING);
+    await_end(DRAINING);
 }
 
 void watch_resume(void)

@@ -140,6 +140,42 @@ static void finish_flow(struct cast c)
     expect_whole_stream(c);
 }
 
+static bool writes_without_a_copy(struct pair p, const struct way *writer, char *buffer)
+{
+    const uint64_t before = record_of(p.near).sent[PATH_ZCOPY];
+    struct call *call = start_call(wait_all, p.far, CALL);
+
+    next_bytes(p.near, buffer, CALL);
+    EQUAL(gave(p.near, writer->call(p.near->fd, buffer, CALL)), CALL);
+    join_call(call);
+    return record_of(p.near).sent[PATH_ZCOPY] - before >= CALL * 9 / 10;
+}
+
+static bool reads_without_a_copy(struct pair p, const struct way *reader, char *buffer)
+{
+    const uint64_t before = record_of(p.near).received[PATH_ZCOPY];
+    struct call *call = start_call(write_once, p.far, CALL);
+
+    for (ssize_t left = CALL, got; left > 0; left -= got)
+        CHECK((got = took(p.near, buffer, reader->call(p.near->fd, buffer, CALL))) > 0);
+    EQUAL(join_call(call), CALL);
+    return record_of(p.near).received[PATH_ZCOPY] - before >= CALL * 9 / 10;
+}
+
+/* A reader that a busy machine keeps from its core gets copies, so one try may not do. */
+CASE_WITH(vectors_go_by_zero_copy, THREADS | RDMA_ONLY, ZERO_COPY)
+{
+    const struct pair p = warm_pair();
+    char *const buffer = map_buffer(CALL);
+
+    EACH (writer, writers)
+        if (!strcmp(writer->name, "writev") || !strcmp(writer->name, "sendmsg"))
+            AWAIT(writes_without_a_copy(p, writer, buffer));
+    EACH (reader, readers)
+        if (!strcmp(reader->name, "readv") || !strcmp(reader->name, "recvmsg"))
+            AWAIT(reads_without_a_copy(p, reader, buffer));
+}
+
 CASE_WITH(writes_return_while_the_reader_is_stopped, PROCESSES, ZERO_COPY)
 {
     EACH (mode, modes) {

@@ -1,6 +1,6 @@
 /*
  * The watch on cached memory, under calls that concern the whole process. It needs RDMA and
- * Linux 6.11, so these run on the simulated card.
+ * Linux 6.11, so these are a program of their own.
  */
 #include "tests/conformance/conformance.h"
 
@@ -47,10 +47,13 @@ static bool is_watched(const char *buffer)
     return strstr(line, " uw");
 }
 
+/* Past Shunt, which then has only the kernel's word for it. */
 static void replace_pages(char *buffer)
 {
-    CHECK(mmap(buffer, SIZE, PROT_READ | PROT_WRITE,
-               MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED | MAP_POPULATE, -1, 0) == buffer);
+    __typeof__(&mmap) plain_mmap = libc_function("mmap");
+
+    CHECK(plain_mmap(buffer, SIZE, PROT_READ | PROT_WRITE,
+                     MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED | MAP_POPULATE, -1, 0) == buffer);
 }
 
 /* Between shared pages, so that the watch takes in nothing else that could end it. */
