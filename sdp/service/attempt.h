@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/clock.h"
+#include "config/config.h"
 #include "link/handshake.h"
 
 #include <errno.h>
@@ -13,6 +14,18 @@
 
 /* So long a listener waits for a known peer to answer its Seek, and a caller twice that for one. */
 #define ATTEMPT_GRACE (25 * MILLISECOND)
+
+/*
+ * A call that has been accepted gives the handshake its time anew, once. Two busy ends would
+ * otherwise throw away, again and again, the queue pairs that they have only just made.
+ */
+static inline uint64_t attempt_renew(uint64_t deadline, bool *is_renewed)
+{
+    const uint64_t anew = *is_renewed ? 0 : clock_now() + settings.meet_timeout_ms * MILLISECOND;
+
+    *is_renewed = true;
+    return clock_later(deadline, anew);
+}
 
 /* What a handshake that has made no channel ends with. */
 static inline enum reason attempt_outcome(const struct handshake_request *request,

@@ -28,11 +28,13 @@ struct caller {
     struct link *link; /* kept between tries while its queue pair is unused, and nobody waits */
     struct sdp_channel *channel;
     bool is_calling;
+    bool is_renewed;
     int path_class;
     __be64 referrer; /* the process that last refused it as the call of a known peer */
     uint64_t began;
     uint64_t deadline;
     uint64_t patience;
+    uint64_t step_began;
     uint64_t ring_until;
 };
 
@@ -156,6 +158,18 @@ static void ask_to_join(struct caller *caller, struct link *link)
         service_wake(&caller->task);
 }
 
+/*
+ * The time that goes into making a call is no sign that nobody listens. A server's many processes
+ * on few cores would use theirs up together, before any had called.
+ */
+static void end_step(struct caller *caller)
+{
+    const uint64_t now = clock_now();
+
+    caller->deadline += now - caller->step_began;
+    caller->step_began = now;
+}
+
 /* Each step has its own time, since this process may have been slow to take the one before. */
 static void await_step(struct caller *caller, int error)
 {
@@ -163,7 +177,8 @@ static void await_step(struct caller *caller, int error)
         fail_try(caller, error);
         return;
     }
-    caller->ring_until = clock_now() + caller->patience;
+    end_step(caller);
+    caller->ring_until = caller->step_began + caller->patience;
     service_wake_at(&caller->task, caller->ring_until);
 }
 
@@ -235,6 +250,7 @@ static void take_acceptance(struct caller *caller, const struct cm_event *event)
         return;
     }
     caller->link = NULL;
+    caller->deadline = attempt_renew(caller->deadline, &caller->is_renewed);
     caller->host->misses = 0;
     caller->host->answered_at = caller->host->joined_at = clock_now();
     link_begin(link, &caller->cm);
@@ -308,6 +324,7 @@ static void begin_try(struct caller *caller)
     union endpoint local = caller->request->local;
 
     local.v4.sin_port = 0; /* the port lies at the same place in both families */
+    caller->step_began = clock_now();
     hang_up(caller);
     caller->is_calling = true;
     caller->host->calls++;
@@ -453,21 +470,24 @@ bool caller_has_turn(const struct handshake_request *request)
     return is_free || join_find_hint(request, false);
 }
 
-static void describe(struct caller *caller, struct handshake_request *request)
+static void describe(struct caller *caller, struct handshake_request *request, uint64_t asked_at)
 {
     caller->request = request;
     caller->cm.handle = handle_event;
     caller->path_class = request->traffic_class;
     caller->patience = ATTEMPT_PATIENCE;
     caller->began = clock_now();
-    caller->deadline = clock_earlier(request->deadline,
-                                     request->is_brief ? caller->began + BRIEF_PATIENCE : NEVER);
+    caller->step_began = asked_at;
+    caller->deadline =
+        clock_earlier(request->deadline, request->is_brief ? asked_at + BRIEF_PATIENCE : NEVER);
+    end_step(caller);
     request->state = caller;
 }
 
 /* Where nobody has been answering, the newest connection is the likeliest to be different. */
 enum reason caller_start(struct handshake_request *request)
 {
+    const uint64_t asked_at = clock_now();
     const enum reason reason = attempt_blame(request, cm_hold());
 
     if (reason != REASON_NONE)
@@ -481,7 +501,7 @@ enum reason caller_start(struct handshake_request *request)
         cm_release();
         return attempt_blame(request, DETAIL_NO_MEMORY);
     }
-    describe(caller, request);
+    describe(caller, request, asked_at);
     caller->host = host;
     list_append(&callers, &caller->node);
     (hosts_is_silent(host) ? list_prepend : list_append)(&host->line, &caller->place);

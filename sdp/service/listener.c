@@ -12,6 +12,9 @@
 /* A server that forks for each connection has many processes, none of which will answer. */
 #define MOST_SEEKS 4
 
+/* Some of them may lack Shunt. */
+#define MOST_RENEWALS 8
+
 /*
  * Several TCP connections can share a local port, but only one id can listen on it. That one
  * answers for all of this process's; when it goes, the next takes its place.
@@ -23,7 +26,9 @@ struct listener {
     struct cm_id port;
     struct link *link; /* accepted, and waiting for the handshake's last step or for its Join */
     const struct listener *shares_with; /* whose attempt to listen needs this one's TCP port */
+    bool is_renewed;
     uint64_t began;
+    uint64_t deadline;
     uint64_t retry_at;
     uint64_t accepted_at;
     enum reason last_error; /* what to say at the deadline */
@@ -130,6 +135,21 @@ static void handle_handshake(struct cm_id *cm, const struct cm_event *event)
     seek_all(link, listener);
 }
 
+/* While a server's processes keep getting through, the rest of them are probably on their way. */
+static void encourage_all(const struct listener *lucky)
+{
+    const uint64_t timeout = settings.meet_timeout_ms * MILLISECOND;
+    const uint64_t anew = clock_now() + timeout;
+
+    LIST_EACH (node, &listeners) {
+        struct listener *const other = CONTAINER_OF(node, struct listener, node);
+        const uint64_t latest = other->request->deadline + MOST_RENEWALS * timeout;
+
+        if (endpoint_equal(&other->request->peer, &lucky->request->peer))
+            other->deadline = clock_later(other->deadline, clock_earlier(anew, latest));
+    }
+}
+
 void listener_take_join(struct link *link, const struct join *join)
 {
     LIST_EACH (node, &listeners) {
@@ -139,6 +159,8 @@ void listener_take_join(struct link *link, const struct join *join)
         if (join_names(link, join, listener->request)) {
             struct channel *const channel = join_accept(link, join, listener->request, &reason);
 
+            if (listener->link == link)
+                encourage_all(listener);
             finish(listener, channel, attempt_blame_pinning(listener->request, reason));
             return;
         }
@@ -177,6 +199,7 @@ static void accept_call(struct listener *listener, const struct cm_event *event,
 
     greeting_apply(link, theirs, event, call.id);
     listener->accepted_at = clock_now();
+    listener->deadline = attempt_renew(listener->deadline, &listener->is_renewed);
     cm_adopt(&link->cm, call.id);
     link->cm.handle = handle_handshake;
     link->holder = &listener->task;
@@ -317,7 +340,7 @@ static void handle_port(struct cm_id *cm, const struct cm_event *event)
 
 static void schedule(struct listener *listener)
 {
-    service_wake_at(&listener->task, clock_earlier(listener->request->deadline,
+    service_wake_at(&listener->task, clock_earlier(listener->deadline,
                                                    listener->port.id ? NEVER : listener->retry_at));
 }
 
@@ -344,7 +367,7 @@ static void run(struct task *task)
     const uint64_t now = clock_now();
     enum reason reason = check_link(listener);
 
-    if (reason == REASON_NONE && now >= listener->request->deadline)
+    if (reason == REASON_NONE && now >= listener->deadline)
         reason = listener->last_error;
     if (reason == REASON_NONE && !listener->port.id && now >= listener->retry_at)
         reason = try_to_listen(listener);
@@ -391,6 +414,7 @@ enum reason listener_start(struct handshake_request *request)
     listener->request = request;
     listener->port.handle = handle_port;
     listener->began = clock_now();
+    listener->deadline = request->deadline;
     listener->last_error = REASON_NO_PEER;
     request->state = listener;
     list_append(&listeners, &listener->node);
