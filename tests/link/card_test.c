@@ -210,6 +210,39 @@ static void a_host_without_shunt_costs_a_few_calls_in_all(void)
     unstick_and_expect_nothing_left();
 }
 
+/* iWARP. One listener has accepted a call by its deadline, and the other has not been called. */
+static void progress_gives_listeners_more_time(void)
+{
+    static struct end c, d, e, f;
+    const uint64_t deadline = clock_now() + 3 * SECOND;
+
+    settings.meet_timeout_ms = PATIENCE / MILLISECOND;
+    ends_describe(&c, &d);
+    ends_describe(&e, &f);
+    c.request.deadline = deadline;
+    end_start(&c);
+    CU_ASSERT_FATAL(ends_connect(&e, &f));
+    end_close(&e);
+    end_close(&f);
+    ends_forget_peers();
+
+    stick(SIMCARD_ACCEPT);
+    ends_describe(&a, &b);
+    a.request.deadline = deadline;
+    a.request.peer.v4.sin_port = b.request.local.v4.sin_port = htons(1);
+    end_start(&a);
+    end_start(&b);
+    await_stuck_calls(1);
+    CU_ASSERT(EVENTUALLY(clock_now() > deadline) && service_is_free());
+    stick(0);
+    CU_ASSERT(!end_await_handshake(&a) && !end_await_handshake(&b));
+    end_start(&d);
+    CU_ASSERT(!end_await_handshake(&c) && !end_await_handshake(&d));
+    end_close(&c);
+    end_close(&d);
+    close_link();
+}
+
 /* RoCE. The silence lasts, so this comes last. */
 static void a_silent_host_is_called_anew_unless_briefly(void)
 {
@@ -268,4 +301,5 @@ UNIT_MAIN(TEST(a_stuck_call_holds_nothing_else_up),
           TEST(a_call_from_an_earlier_handshake_is_passed_over),
           TEST(packets_fit_a_hop_that_either_socket_knows_of), TEST(a_brief_caller_calls_once),
           TEST(a_host_without_shunt_costs_a_few_calls_in_all),
-          TEST(a_silent_host_is_called_anew_unless_briefly), TEST(both_ends_know_who_lacks_what))
+          TEST(a_silent_host_is_called_anew_unless_briefly), TEST(both_ends_know_who_lacks_what),
+          TEST(progress_gives_listeners_more_time))
