@@ -34,6 +34,12 @@ static inline uint64_t clock_earlier(uint64_t a, uint64_t b)
     return a < b ? a : b;
 }
 
+/* NEVER stays so. */
+static inline uint64_t clock_postpone(uint64_t deadline, uint64_t span)
+{
+    return deadline > NEVER - span ? NEVER : deadline + span;
+}
+
 static inline uint64_t clock_later(uint64_t a, uint64_t b)
 {
     return a > b ? a : b;

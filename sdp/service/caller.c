@@ -166,7 +166,7 @@ static void end_step(struct caller *caller)
 {
     const uint64_t now = clock_now();
 
-    caller->deadline += now - caller->step_began;
+    caller->deadline = clock_postpone(caller->deadline, now - caller->step_began);
     caller->step_began = now;
 }
 

@@ -143,7 +143,7 @@ static void encourage_all(const struct listener *lucky)
 
     LIST_EACH (node, &listeners) {
         struct listener *const other = CONTAINER_OF(node, struct listener, node);
-        const uint64_t latest = other->request->deadline + MOST_RENEWALS * timeout;
+        const uint64_t latest = clock_postpone(other->request->deadline, MOST_RENEWALS * timeout);
 
         if (endpoint_equal(&other->request->peer, &lucky->request->peer))
             other->deadline = clock_later(other->deadline, clock_earlier(anew, latest));
