@@ -21,7 +21,8 @@ struct errand {
 };
 
 static struct pool errands = POOL_OF(struct errand);
-static _Atomic uint32_t running;
+static _Atomic uint32_t running; /* also those that are yet to be created */
+static _Atomic uint32_t present; /* only those that the kernel is sure to count */
 static __thread bool is_ours;
 static size_t stack_size = (size_t)512 * 1024; /* mlockall() makes all of it resident */
 static cpu_set_t first_cores;
@@ -41,9 +42,11 @@ static void *run_errand(void *argument)
     const struct errand errand = *(struct errand *)argument;
 
     is_ours = true;
+    present++;
     pool_give(&errands, argument);
     sys_call(SYS_prctl, PR_SET_NAME, "shunt");
     errand.work(errand.argument);
+    present--;
     departed[departures++ % COUNT_OF(departed)] = sys_gettid();
     count_out();
     return NULL;
@@ -142,9 +145,12 @@ bool threads_await_none(uint64_t deadline)
 
 bool threads_are_alone(void)
 {
+    const unsigned departures_before = departures;
+    const uint32_t own = present;
     char text[1024];
 
-    if (sys_read_text("/proc/self/stat", text, sizeof text) < 0)
+    /* One that has left meanwhile would make room in the count for one of the program's. */
+    if (sys_read_text("/proc/self/stat", text, sizeof text) < 0 || departures != departures_before)
         return false;
 
     const char *field = strrchr(text, ')');
@@ -153,12 +159,12 @@ bool threads_are_alone(void)
     for (int i = 0; i < THREAD_COUNT_FIELD && field; i++)
         field = strchr(field + 1, ' ');
     /* The exited main thread is still counted. */
-    return field && strtoul(field, NULL, 10) == running + 1;
+    return field && strtoul(field, NULL, 10) == own + 1;
 }
 
 void threads_after_fork(void)
 {
-    running = 0;
+    running = present = 0;
     for (size_t i = 0; i < COUNT_OF(departed); i++)
         departed[i] = 0;
     pool_after_fork(&errands);

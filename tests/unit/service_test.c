@@ -2,13 +2,16 @@
 #include "base/clock.h"
 #include "base/os/own_fd.h"
 #include "event/service.h"
+#include "event/threads.h"
 #include "event/timers.h"
 #include "tests/unit/unit.h"
 
+#include <pthread.h>
 #include <semaphore.h>
 #include <stdlib.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #define TASKS 50
@@ -87,5 +90,49 @@ static void descriptor_runs_its_task(void)
     close(last_watched);
 }
 
+static _Atomic bool is_finished;
+
+static void exit_once_alone(void *unused)
+{
+    (void)unused;
+    while (!threads_are_alone())
+        continue;
+    _exit(!is_finished);
+}
+
+static void say_so(void *unused)
+{
+    (void)unused;
+    sem_post(&ran);
+}
+
+static void *start_threads(void *unused)
+{
+    for (int i = 0; i < 2000; i++)
+        if (!threads_start(say_so, NULL) || sem_wait(&ran) != 0)
+            _exit(2);
+    is_finished = true;
+    return unused;
+}
+
+/* The process would end under the program's last thread. */
+static void a_starting_thread_is_not_taken_for_the_programs(void)
+{
+    const pid_t child = fork();
+    pthread_t thread;
+    int status = -1;
+
+    if (child == 0) {
+        threads_after_fork();
+        sem_init(&ran, 0, 0);
+        if (pthread_create(&thread, NULL, start_threads, NULL) != 0 ||
+            !threads_start(exit_once_alone, NULL))
+            _exit(2);
+        pthread_exit(NULL);
+    }
+    CU_ASSERT_EQUAL(waitpid(child, &status, 0), child);
+    CU_ASSERT_EQUAL(status, 0);
+}
+
 UNIT_MAIN(TEST(earliest_timer_is_always_first), TEST(earlier_time_replaces_a_later_one),
-          TEST(descriptor_runs_its_task))
+          TEST(descriptor_runs_its_task), TEST(a_starting_thread_is_not_taken_for_the_programs))
