@@ -26,6 +26,8 @@ void memory_after_mapping(bool has_paused)
     socket_leave(errno);
 }
 
+/* ThreadSanitizer would call this before it can run instrumented code. */
+#ifndef __SANITIZE_THREAD__
 EXPORT void *mmap(void *address, size_t length, int protection, int flags, int fd, off_t offset)
 {
     const bool has_paused = memory_before_mapping(flags);
@@ -36,6 +38,7 @@ EXPORT void *mmap(void *address, size_t length, int protection, int flags, int f
 }
 
 EXPORT_ALIAS(mmap64, mmap);
+#endif
 
 EXPORT void *mremap(void *address, size_t length, size_t new_length, int flags, ...)
 {
