@@ -71,12 +71,21 @@ static ssize_t read_into_sink(struct end *end, size_t size)
     return took(end, sink, recv(end->fd, sink, size, MSG_WAITALL));
 }
 
+/* Soft-iWARP has no memory windows, so it caches only the source of an RDMA Write. */
 static void move_buffer(struct pair p)
 {
-    struct call *reader = start_call(read_into_sink, p.far, SIZE);
+    const int flags = getenv("WATCH_WRITES") ? MSG_DONTWAIT : 0;
+    struct call *reader = (flags ? blocked_call : start_call)(read_into_sink, p.far, SIZE);
 
-    next_bytes(p.near, source, SIZE);
-    EQUAL(gave(p.near, write(p.near->fd, source, SIZE)), SIZE);
+    for (size_t left = SIZE; left > 0;) {
+        EQUAL(poll(&(struct pollfd){p.near->fd, POLLOUT, 0}, 1, -1), 1);
+        next_bytes(p.near, source, left);
+
+        const ssize_t count = gave(p.near, send(p.near->fd, source, left, flags));
+
+        CHECK(count > 0 || errno == EAGAIN);
+        left -= count > 0 ? count : 0;
+    }
     EQUAL(join_call(reader), SIZE);
 }
 
