@@ -58,7 +58,7 @@ __typeof__(posix_spawn) pidfd_spawn, pidfd_spawnp;
     X(pidfd_spawn) X(pidfd_spawnp) X(__register_atfork) \
     X(setuid) X(seteuid) X(setreuid) X(setresuid) X(setfsuid) \
     X(setgid) X(setegid) X(setregid) X(setresgid) X(setfsgid) X(setgroups) X(initgroups) \
-    X(prlimit) X(unshare) X(setns) X(prctl) X(mmap) X(mremap)
+    X(prlimit) X(unshare) X(setns) X(prctl) X(mmap) X(mremap) X(brk) X(sbrk)
 /* clang-format on */
 
 enum real_call {

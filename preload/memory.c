@@ -54,3 +54,21 @@ EXPORT void *mremap(void *address, size_t length, size_t new_length, int flags, 
     memory_after_mapping(has_paused);
     return result;
 }
+
+EXPORT int brk(void *end)
+{
+    const bool has_paused = memory_before_mapping(MEMORY_PRIVATE);
+    const int result = REAL(brk)(end);
+
+    memory_after_mapping(has_paused);
+    return result;
+}
+
+EXPORT void *sbrk(intptr_t growth)
+{
+    const bool has_paused = growth > 0 && memory_before_mapping(MEMORY_PRIVATE);
+    void *const result = REAL(sbrk)(growth);
+
+    memory_after_mapping(has_paused);
+    return result;
+}

@@ -279,6 +279,7 @@ static long dispatch(long number, const union argument *a)
     case SYS_futex:
     case SYS_gettid:
         return in_kernel(number, a);
+    case SYS_brk:
     case SYS_mmap:
     case SYS_mremap:
         return map_memory(number, a);

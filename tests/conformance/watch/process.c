@@ -5,8 +5,10 @@
 #include "tests/conformance/conformance.h"
 
 #include <dirent.h>
+#include <limits.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
+#include <malloc.h>
 #include <sched.h>
 #include <sys/prctl.h>
 
@@ -41,8 +43,13 @@ static bool is_watched(const char *buffer)
     bool is_buffer = false;
 
     CHECK(smaps);
-    while (fgets(line, sizeof line, smaps) && !(is_buffer && strstr(line, "VmFlags:")))
-        is_buffer |= strtoul(line, NULL, 16) == (uintptr_t)buffer;
+    while (fgets(line, sizeof line, smaps) && !(is_buffer && strstr(line, "VmFlags:"))) {
+        char *rest;
+        const uintptr_t start = strtoul(line, &rest, 16);
+
+        is_buffer |= *rest == '-' && start <= (uintptr_t)buffer &&
+                     (uintptr_t)buffer < strtoul(rest + 1, NULL, 16);
+    }
     MUST(fclose(smaps));
     return strstr(line, " uw");
 }
@@ -218,20 +225,37 @@ static void *map_by_syscall(char *at)
                                                                                            : NULL;
 }
 
-/* The hole is made before the watch begins, which it would end. */
+/* Far below the addresses that the kernel hands out, so that nothing else takes the place. */
 CASE_WITH(lets_a_later_neighbour_merge, 0, ZERO_COPY)
 {
     static void *(*const ways[])(char *at) = {map_by_libc, map_populated, map_by_syscall};
     const struct pair p = watched_pair();
 
     for (size_t i = 0; i < COUNT_OF(ways); i++) {
-        source = map_apart();
-        MUST(munmap(source + SIZE, SIZE));
+        /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
+        source = map_by_libc((char *)((i + 1) << 36));
+        CHECK(source != MAP_FAILED);
         AWAIT((move_buffer(p), is_watched(source)));
         CHECK(ways[i](source + SIZE) == source + SIZE);
         memset(source + SIZE, 1, SIZE);
         CHECK(mremap(source, 2 * SIZE, 3 * SIZE, MREMAP_MAYMOVE) != MAP_FAILED);
     }
+}
+
+CASE_WITH(lets_the_heap_grow_as_one, 0, ZERO_COPY)
+{
+    const struct pair p = watched_pair();
+    const uintptr_t page = (uintptr_t)getpagesize();
+
+    /* So that malloc() has room, and leaves the end of the heap alone. */
+    CHECK(mallopt(M_TRIM_THRESHOLD, INT_MAX) && mallopt(M_MMAP_THRESHOLD, 8 * MIB));
+    free(source = malloc(4 * MIB));
+    sbrk((intptr_t)(page - (uintptr_t)sbrk(0) % page));
+    source = sbrk(SIZE);
+    AWAIT((move_buffer(p), is_watched(source)));
+    CHECK(sbrk(SIZE) == source + SIZE);
+    memset(source + SIZE, 1, SIZE);
+    CHECK(mremap(source, 2 * SIZE, 3 * SIZE, 0) == source);
 }
 
 CASE_WITH(ends_once_nothing_is_cached, 0, ZERO_COPY)
