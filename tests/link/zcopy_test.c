@@ -158,6 +158,11 @@ static void late_answers_after_a_reclaim_do_no_harm(void)
     end_stop(&a, true);
     advertise(&a, &advert, MIB);
     CU_ASSERT(take_exactly(&b, 1, CHANNEL_CONSUME));
+    /* A reclaim ends the link while a window's bind is unacknowledged, so an answer comes first. */
+    CU_ASSERT(EVENTUALLY((CALL(&b, progress, CHANNEL_IN),
+                          end_peer(&b)->mseq.received >= sdp_channel_of(a.channel)->source.mseq)));
+    CU_ASSERT(send_some(&b, 1) == 1 && take_exactly(&a, 1, CHANNEL_CONSUME));
+    CU_ASSERT_FALSE(sdp_source_is_in_use(sdp_channel_of(a.channel)));
     fetch(200 * KIB);
     CALL(&b, decline);
     CALL(&a, reclaim, 200 * KIB + 1, buffer + MIB - 200 * KIB - 1);
