@@ -90,7 +90,7 @@ static void move_buffer(struct pair p)
 
         const ssize_t count = gave(p.near, send(p.near->fd, source, left, flags));
 
-        CHECK(count > 0 || errno == EAGAIN);
+        CHECK(flags ? count > 0 || errno == EAGAIN : count == SIZE);
         left -= count > 0 ? count : 0;
     }
     EQUAL(join_call(reader), SIZE);
