@@ -30,11 +30,7 @@ void memory_after_mapping(bool has_paused)
 #ifndef __SANITIZE_THREAD__
 EXPORT void *mmap(void *address, size_t length, int protection, int flags, int fd, off_t offset)
 {
-    const bool has_paused = memory_before_mapping(flags);
-    void *const result = REAL(mmap)(address, length, protection, flags, fd, offset);
-
-    memory_after_mapping(has_paused);
-    return result;
+    return UNWATCHED_FOR(flags, REAL(mmap)(address, length, protection, flags, fd, offset));
 }
 
 EXPORT_ALIAS(mmap64, mmap);
@@ -48,27 +44,15 @@ EXPORT void *mremap(void *address, size_t length, size_t new_length, int flags, 
     void *const target = va_arg(rest, void *);
     va_end(rest);
 
-    const bool has_paused = memory_before_mapping(MEMORY_PRIVATE);
-    void *const result = REAL(mremap)(address, length, new_length, flags, target);
-
-    memory_after_mapping(has_paused);
-    return result;
+    return UNWATCHED_FOR(MEMORY_PRIVATE, REAL(mremap)(address, length, new_length, flags, target));
 }
 
 EXPORT int brk(void *end)
 {
-    const bool has_paused = memory_before_mapping(MEMORY_PRIVATE);
-    const int result = REAL(brk)(end);
-
-    memory_after_mapping(has_paused);
-    return result;
+    return UNWATCHED_FOR(MEMORY_PRIVATE, REAL(brk)(end));
 }
 
 EXPORT void *sbrk(intptr_t growth)
 {
-    const bool has_paused = growth > 0 && memory_before_mapping(MEMORY_PRIVATE);
-    void *const result = REAL(sbrk)(growth);
-
-    memory_after_mapping(has_paused);
-    return result;
+    return UNWATCHED_FOR(growth > 0 ? MEMORY_PRIVATE : 0, REAL(sbrk)(growth));
 }

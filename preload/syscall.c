@@ -243,11 +243,7 @@ static long copy_process(long number, const union argument *a)
 /* Not through mmap(), since an allocator that hooks it may be the caller. */
 static long map_memory(long number, const union argument *a)
 {
-    const bool has_paused = memory_before_mapping(number == SYS_mmap ? a[3].fd : MEMORY_PRIVATE);
-    const long result = in_kernel(number, a);
-
-    memory_after_mapping(has_paused);
-    return result;
+    return UNWATCHED_FOR(number == SYS_mmap ? a[3].fd : MEMORY_PRIVATE, in_kernel(number, a));
 }
 
 static long set_ring_up(const union argument *a)
