@@ -5,14 +5,20 @@
 #define CHUNK_SIZE ((size_t)256 * 1024)
 
 /* The free list runs through a word behind each object, which leaves the object as it was. */
+static size_t words_of(const struct pool *pool)
+{
+    return (pool->size + sizeof(void *) - 1) / sizeof(void *);
+}
+
 static void **next_free(const struct pool *pool, void *object)
 {
-    return (void **)object + (pool->size + sizeof(void *) - 1) / sizeof(void *);
+    return (void **)object + words_of(pool);
 }
 
 static void *carve(struct pool *pool)
 {
-    const size_t stride = (pool->size + 2 * sizeof(void *) + CACHE_LINE - 1) & -(size_t)CACHE_LINE;
+    const size_t size = (words_of(pool) + 1) * sizeof(void *);
+    const size_t stride = (size + CACHE_LINE - 1) & -(size_t)CACHE_LINE;
 
     if (pool->fresh_size < stride) {
         pool->fresh = sys_map(CHUNK_SIZE, MAP_PRIVATE);

@@ -12,8 +12,6 @@
 struct backoff {
     uint64_t effort; /* since the last handshake began or ended */
     uint64_t calls;  /* on TCP, in all */
-    bool has_read;   /* in the last of them */
-    bool was_busy;   /* so that forecast.h has been asked */
     uint64_t not_before;
     uint64_t delay;         /* after the last going back */
     uint64_t failure_delay; /* after the last handshake that was refused, or channel that died */
@@ -22,6 +20,8 @@ struct backoff {
     unsigned attempts;
     unsigned unanswered; /* handshakes in a row, while it was busy */
     unsigned vain_holds; /* in a row, that the reader has not caught up in */
+    bool has_read;       /* in the last of `calls` */
+    bool was_busy;       /* so that forecast.h has been asked */
     bool peer_is_known;  /* the other end has run under Shunt, and has not said that it is done */
 
     /* The safety net: see neglect.h. */

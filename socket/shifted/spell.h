@@ -145,6 +145,7 @@ struct spell {
     bool had_announced_fin; /* when the program aborted */
     bool is_inherited;      /* from a relative */
     bool has_sent;          /* since a thread last waited */
+    bool is_lost;           /* it has been reset for want of an area */
     enum haste haste;
     struct transfer *fetch;
     struct advert *advert; /* until its writer has counted it, which may be after it has closed */
@@ -160,7 +161,6 @@ struct spell {
     struct guard guard;
     struct backlog backlog;
     struct spare spare;
-    bool is_lost; /* it has been reset for want of an area */
 
     struct activity activity;
     struct stall stall;
