@@ -293,8 +293,8 @@ bool service_watch(struct task *task, int fd, uint32_t events)
 {
     struct epoll_event event = {.events = events, .data.ptr = task};
 
-    return sys_epoll_ctl(service.epoll, EPOLL_CTL_MOD, fd, &event) == 0 ||
-           sys_epoll_ctl(service.epoll, EPOLL_CTL_ADD, fd, &event) == 0;
+    return sys_epoll_ctl(service.epoll, EPOLL_CTL_ADD, fd, &event) == 0 ||
+           (errno == EEXIST && sys_epoll_ctl(service.epoll, EPOLL_CTL_MOD, fd, &event) == 0);
 }
 
 void service_unwatch(int fd)

@@ -56,9 +56,8 @@ void own_fd_unguard(int fd)
         owned_count--;
 }
 
-int own_fd_copy(int fd)
+static int copy_within(int fd, int limit)
 {
-    const int limit = read_limit();
     const int floor = (int)min_size((size_t)(limit - limit / 4), HIGHEST_FLOOR);
     const int copy = sys_fcntl(fd, F_DUPFD_CLOEXEC, floor);
 
@@ -71,13 +70,19 @@ int own_fd_copy(int fd)
     return copy;
 }
 
+int own_fd_copy(int fd)
+{
+    return copy_within(fd, read_limit());
+}
+
 int own_fd_adopt(int fd)
 {
     if (fd < 0)
         return -1;
 
-    const bool is_scarce = fewer_free_than(2 * HEADROOM, fd, read_limit());
-    const int moved = is_scarce ? -1 : own_fd_copy(fd);
+    const int limit = read_limit();
+    const bool is_scarce = fewer_free_than(2 * HEADROOM, fd, limit);
+    const int moved = is_scarce ? -1 : copy_within(fd, limit);
     const int saved_errno = is_scarce ? EMFILE : errno;
 
     sys_close(fd);
