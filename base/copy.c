@@ -1,5 +1,11 @@
 #include "base/copy.h"
 
+/*
+ * At that distance glibc copies more than this backwards, which defeats the prefetcher, and takes
+ * half as long again over lines that are not in a cache.
+ */
+#define COPY_PIECE ((size_t)256)
+
 void copy_in_pieces(void *to, const void *from, size_t length)
 {
     for (size_t done = 0; done < length; done += COPY_PIECE) {

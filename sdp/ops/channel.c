@@ -203,7 +203,7 @@ static HOT_INLINE size_t receive_locked(struct sdp_channel *channel, struct curs
 {
     const size_t length = channel->base.arrived - channel->base.consumed;
 
-    if (UNLIKELY(take != CHANNEL_CONSUME || length - 1 >= COPY_PIECE || length > to->piece ||
+    if (UNLIKELY(take != CHANNEL_CONSUME || length - 1 >= COPY_MOST_AT_ONCE || length > to->piece ||
                  to->piece != to->left || !store_is_in_line(&channel->in)))
         return length > 0 ? receive_in_parts(channel, to, take) : 0;
     memcpy(to->at, store_line(&channel->in), length);

@@ -1,7 +1,7 @@
 #include "base/copy.h"
 #include "tests/unit/unit.h"
 
-#define SIZE (4 * COPY_PIECE)
+#define SIZE (4 * COPY_MOST_AT_ONCE)
 
 static void copies_exactly_at_every_distance(void)
 {
@@ -11,7 +11,8 @@ static void copies_exactly_at_every_distance(void)
     for (size_t i = 0; i < SIZE; i++)
         from[i] = (unsigned char)(1 + i % 251);
     for (size_t distance = 1; distance < 40; distance++) {
-        for (size_t length = 2 * COPY_PIECE - 1; length <= 2 * COPY_PIECE + 1; length++) {
+        for (size_t length = 2 * COPY_MOST_AT_ONCE - 1; length <= 2 * COPY_MOST_AT_ONCE + 1;
+             length++) {
             memset(to, 0, sizeof to);
             copy_payload(to + distance, from, length);
             CU_ASSERT_EQUAL(memcmp(to + distance, from, length), 0);
