@@ -39,6 +39,16 @@ static inline unsigned take_lowest_bit(uint64_t *bits)
     return lowest;
 }
 
+/* For plain x86-64, __builtin_prefetch() would fetch the line only to be read. */
+static inline void cpu_prefetch_to_write(const void *line)
+{
+#if defined(__x86_64__)
+    __asm__ volatile("prefetchw %0" : : "m"(*(const char *)line));
+#else
+    __builtin_prefetch(line, 1);
+#endif
+}
+
 static inline void cpu_relax(void)
 {
 #if defined(__x86_64__) || defined(__i386__)

@@ -153,9 +153,11 @@ static bool yield_turn(struct spin *spin, uint64_t deadline)
     return true;
 }
 
+/* A busy peer answers within the first turns, and a pause would only make it be seen later. */
 static bool pause_turn(struct spin *spin, uint64_t deadline)
 {
-    cpu_relax();
+    if (spin->until != 0)
+        cpu_relax();
     if (++spin->turns % TURNS_PER_CLOCK != 0 && !spin->is_wide)
         return true;
 

@@ -178,6 +178,8 @@ void shm_progress(struct channel *channel, unsigned wants)
         take_in_room(shm, wants);
     else if (wants & CHANNEL_IN)
         take_in_payload(shm);
+    else if (wants & CHANNEL_OUT)
+        cpu_prefetch_to_write(&shm->mine->head); /* it crosses while the write is audited */
 }
 
 static bool wake_peer(struct shm_channel *shm, enum shm_event event)
