@@ -29,12 +29,12 @@ import sockets
 import tables
 from model import Failure, measure, progress
 
-ONE_HOST = {"netperf": sockets.headline, "harmless": sockets.harmless, "sizes": sockets.sizes,
-            "redis": servers.redis, "nginx": servers.nginx, "pgbench": servers.pgbench,
-            "paced": paced.paced, "sweep": paced.sweep, "loads": loads.loads,
-            "lengths": loads.lengths, "crowd": loads.crowd, "containers": containers.containers,
-            "scaling": sockets.scaling, "overhead": sockets.overhead, "counts": counts.counts,
-            "zcopy": counts.zero_copy}
+ONE_HOST = {"netperf": sockets.headline, "limits": sockets.limits, "harmless": sockets.harmless,
+            "sizes": sockets.sizes, "redis": servers.redis, "nginx": servers.nginx,
+            "pgbench": servers.pgbench, "paced": paced.paced, "sweep": paced.sweep,
+            "loads": loads.loads, "lengths": loads.lengths, "crowd": loads.crowd,
+            "containers": containers.containers, "scaling": sockets.scaling,
+            "overhead": sockets.overhead, "counts": counts.counts, "zcopy": counts.zero_copy}
 TWO_HOSTS = {"rdma": rdma.headline, "rivals": rivals.rivals, "rdma-crowd": rivals.crowd,
              "rdma-short": rivals.short, "crossover": rdma.crossover, "rdma-sizes": rdma.sizes}
 GROUPS = {"native": list(ONE_HOST), "emulated": list(TWO_HOSTS)[:-1]}

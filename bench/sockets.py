@@ -12,9 +12,6 @@ RATE = "ops/s"
 GBIT = "Gbit/s"
 SIZES = (1, 64, 1 << 10, 16 << 10, 128 << 10, 1 << 20)
 
-# Which is the fastest depends on the message, and on which caches the two cores share.
-BARE_RINGS = ((64 << 10,), (256 << 10,), (1 << 20,), (4 << 20,), (1 << 20, "uncached"))
-
 
 def netperf(test, seconds, path=None, *, options=(), pairs=1, prefix=(), plain_peer=False,
             transactions=None):
@@ -33,8 +30,8 @@ def netperf(test, seconds, path=None, *, options=(), pairs=1, prefix=(), plain_p
     return load.sample(rate / 1e3, done * 1e6 / 8) if "STREAM" in test else load.sample(rate, done)
 
 
-def exchange(mode, channel, size, seconds, path=None, ring=()):
-    load = Load([[TOOLS / "exchange", mode, channel, size, seconds, *ring]], path, seconds)
+def exchange(mode, channel, size, seconds, path=None):
+    load = Load([[TOOLS / "exchange", mode, channel, size, seconds]], path, seconds)
     result = fields(load.output)
     rate = result.pop("rate")
     if mode == "rr":
@@ -44,10 +41,17 @@ def exchange(mode, channel, size, seconds, path=None, ring=()):
 
 def bare_limit(mode, size, seconds):
     """The best of the rings, each of which gets a part of the time."""
-    best = max((exchange(mode, "bare", size, max(seconds / 4, 0.01), ring=ring)
-                for ring in BARE_RINGS), key=lambda sample: sample["value"])
+    best = exchange(mode, "bare", size, max(seconds / 4, 0.01))
     del best["cpu_ns"]  # two whole cores, and over too short a time to be read from ticks
     return best
+
+
+def beside_bare(mode, size, seconds, value):
+    """`value` turns messages a second into the figure."""
+    load = Load([[TOOLS / "exchange", mode, "turns", size, seconds]], "shm", 6 * seconds)
+    rounds = [fields(line) for line in load.output.splitlines()]
+    return {SHUNT: [{"value": value(turn["socket"]), **load.facts} for turn in rounds],
+            BARE: [{"value": value(turn["bare"])} for turn in rounds]}
 
 
 def as_time(function):
@@ -66,18 +70,26 @@ def writes_of(size):
 
 def headline(run):
     """netperf on one host"""
-    round_trips = {**tcp_and_shunt(netperf, "TCP_RR", run.seconds),
-                   BARE: partial(bare_limit, "rr", 1, run.seconds / 2)}
+    round_trips = tcp_and_shunt(netperf, "TCP_RR", run.seconds)
     yield Work("TCP_RR, 1 B", "µs a round trip",
                {name: partial(as_time, function) for name, function in round_trips.items()},
-               [Goal(TCP, 20), Goal(BARE, 0.5)], cost=True)
+               [Goal(TCP, 20)], cost=True)
     yield Work("TCP_STREAM, 128 KiB", GBIT,
-               {**tcp_and_shunt(netperf, "TCP_STREAM", run.seconds, options=writes_of(128 << 10)),
-                BARE: partial(bare_limit, "stream", 128 << 10, run.seconds / 2)},
-               [Goal(TCP, 3), Goal(BARE, 0.8)], cpu_per="B")
+               tcp_and_shunt(netperf, "TCP_STREAM", run.seconds, options=writes_of(128 << 10)),
+               [Goal(TCP, 3)], cpu_per="B")
     yield Work("TCP_STREAM, 64 B, TCP_NODELAY", GBIT,
                tcp_and_shunt(netperf, "TCP_STREAM", run.seconds, options=writes_of(64)),
                [Goal(TCP, 30)], cpu_per="B", rounds=run.fewer_rounds)
+
+
+def limits(run):
+    """Against bare shared memory, in short turns"""
+    contenders = dict.fromkeys((SHUNT, BARE))
+    yield Work("Round trips, 1 B", "µs a round trip", contenders, [Goal(BARE, 0.54)], cost=True,
+               turns=partial(beside_bare, "rr", 1, run.seconds, lambda rate: 1e6 / rate))
+    yield Work("Writes of 128 KiB", GBIT, contenders, [Goal(BARE, 0.8)],
+               turns=partial(beside_bare, "stream", 128 << 10, run.seconds / 2,
+                             lambda rate: rate * (128 << 10) * 8 / 1e9))
 
 
 def connections_in_turns():

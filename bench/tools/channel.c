@@ -14,7 +14,7 @@
 #include <emmintrin.h>
 #endif
 
-#define RING_MAX ((size_t)16 << 20)
+#define RING_MAX ((size_t)4 << 20)
 #define RING_STEP ((size_t)32 * 1024)
 
 struct ring {
@@ -26,7 +26,7 @@ struct ring {
 static int listener;
 static int connection;
 
-static size_t ring_size = (size_t)1 << 20;
+static size_t ring_size;
 static bool past_cache;
 static struct ring *rings;
 static struct ring *out;
@@ -61,11 +61,11 @@ static void receive_on_socket(char *bytes, size_t length)
     MUST(receive_all(connection, bytes, length));
 }
 
-void shape_rings(size_t size, bool uncached)
+void shape_rings(struct ring_shape shape)
 {
-    MUST(size >= 2 * RING_STEP && size <= RING_MAX && (size & (size - 1)) == 0);
-    ring_size = size;
-    past_cache = uncached;
+    ring_size = shape.size;
+    past_cache = shape.uncached;
+    MUST(ring_size >= 2 * RING_STEP && ring_size <= RING_MAX && (ring_size & (ring_size - 1)) == 0);
 }
 
 static void prepare_rings(void)
@@ -92,7 +92,7 @@ static void join_rings(bool child)
     pin_to_nth_core(child);
     out = &rings[child];
     in = &rings[!child];
-    memset(out->bytes, 0, ring_size); /* a short run must not be one of page faults */
+    memset(out->bytes, 0, RING_MAX); /* a short run must not be one of page faults */
 }
 
 static size_t place_of(uint64_t offset)

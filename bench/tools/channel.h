@@ -14,8 +14,13 @@ struct channel {
 extern const struct channel tcp_channel;
 extern const struct channel unix_channel;
 
-/* `size` is a power of two. If `uncached`, the writer's stores go past its cache. */
-void shape_rings(size_t size, bool uncached);
+struct ring_shape {
+    size_t size;   /* a power of two */
+    bool uncached; /* the writer's stores go past its cache */
+};
+
+/* Both processes call it, at a point where the rings are empty. */
+void shape_rings(struct ring_shape shape);
 
 /* The limits: shared memory with no checks, no locks and no way to sleep. */
 extern const struct channel ring_channel;

@@ -1,6 +1,9 @@
 /*
  * Round trips or a one-way stream between two processes. Unlike netperf it also runs on Unix
  * sockets and on bare shared memory, and it times round trips in nanoseconds.
+ *
+ * With `turns`, a TCP socket and bare shared memory alternate on the same two cores, and each round
+ * prints the rates of both. A virtual machine's cores may move apart between two whole runs.
  */
 #include "bench/tools/channel.h"
 #include "bench/tools/tool.h"
@@ -9,8 +12,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define ARGUMENTS "rr|stream tcp|unix|bare BYTES SECONDS [RING_BYTES [uncached]]"
+#define ARGUMENTS "rr|stream tcp|unix|bare|turns BYTES SECONDS"
 #define TIMINGS_MAX ((size_t)1 << 22)
+#define TURN_SECONDS 0.02
 
 /* Reading the clock costs a fair part of a fast round trip, so only one in a batch is timed. */
 #define BATCH (size < 16384 ? 32U : 1U)
@@ -22,7 +26,19 @@ enum order {
     ORDER_ANSWER_AND_END,
 };
 
+struct result {
+    double rate;
+    uint64_t p50;
+    uint64_t p99;
+};
+
+/* Which is the fastest depends on the message, and on which caches the two cores share. */
+static const struct ring_shape shapes[] = {
+    {64 << 10, false}, {256 << 10, false}, {1 << 20, false}, {4 << 20, false}, {1 << 20, true}};
+
 static const struct channel *channel;
+static enum order work;
+static bool is_child;
 static char *message;
 static size_t size;
 
@@ -64,59 +80,115 @@ static double run(enum order order, double seconds, uint64_t *timings, size_t *b
     return (double)(*batches * BATCH + 1) * (double)SECOND / (double)(clock_now() - start);
 }
 
-static void measure(enum order order, double seconds)
+/* Both processes call it. The child's result is empty. */
+static struct result measure(const struct channel *over, double seconds)
 {
-    uint64_t *const timings = malloc(TIMINGS_MAX * sizeof *timings);
+    static uint64_t timings[TIMINGS_MAX];
+    struct result result = {0};
     size_t batches;
 
-    MUST(timings);
-    run(order, seconds / 10, timings, &batches);
-    printf("rate=%f\n", run(order, seconds * 9 / 10, timings, &batches));
-    transmit(ORDER_ANSWER_AND_END);
-    if (order == ORDER_ANSWER) {
-        printf("p50_us=%.3f\n", (double)percentile(timings, batches, 50) / (double)MICROSECOND);
-        printf("p99_us=%.3f\n", (double)percentile(timings, batches, 99) / (double)MICROSECOND);
+    channel = over;
+    if (is_child) {
+        serve();
+        return result;
     }
-    free(timings);
+    run(work, seconds / 10, timings, &batches);
+    result.rate = run(work, seconds * 9 / 10, timings, &batches);
+    transmit(ORDER_ANSWER_AND_END);
+    result.p50 = percentile(timings, batches, 50);
+    result.p99 = percentile(timings, batches, 99);
+    return result;
 }
 
-static const struct channel *channel_named(const char *name, bool single_line)
+/* Each ring gets `seconds`. */
+static struct result measure_bare(double seconds)
 {
-    if (strcmp(name, "tcp") == 0)
+    struct result best = {0};
+
+    if (work == ORDER_ANSWER && size == 1)
+        return measure(&line_channel, seconds);
+    for (size_t i = 0; i < COUNT_OF(shapes); i++) {
+        shape_rings(shapes[i]);
+
+        const struct result result = measure(&ring_channel, seconds);
+
+        if (result.rate > best.rate)
+            best = result;
+    }
+    return best;
+}
+
+static void take_turns(double seconds)
+{
+    for (long rounds = (long)(seconds / TURN_SECONDS); rounds >= 0; rounds--) {
+        const double on_socket = measure(&tcp_channel, TURN_SECONDS).rate;
+        const double bare = measure_bare(TURN_SECONDS).rate;
+
+        if (!is_child)
+            printf("socket=%f bare=%f\n", on_socket, bare);
+    }
+}
+
+static void print(struct result result)
+{
+    if (is_child)
+        return;
+    printf("rate=%f\n", result.rate);
+    if (work == ORDER_ANSWER)
+        printf("p50_us=%.3f\np99_us=%.3f\n", (double)result.p50 / (double)MICROSECOND,
+               (double)result.p99 / (double)MICROSECOND);
+}
+
+/* Forks, and returns the child's id. `second` may be NULL. */
+static pid_t open_channels(const struct channel *first, const struct channel *second)
+{
+    first->prepare();
+    if (second)
+        second->prepare();
+
+    const pid_t partner = fork_partner();
+
+    is_child = partner == 0;
+    first->join(is_child);
+    if (second)
+        second->join(is_child);
+    return partner;
+}
+
+static const struct channel *channel_named(const char *name)
+{
+    if (strcmp(name, "tcp") == 0 || strcmp(name, "turns") == 0)
         return &tcp_channel;
     if (strcmp(name, "unix") == 0)
         return &unix_channel;
     if (strcmp(name, "bare") != 0)
         usage(ARGUMENTS);
-    return single_line ? &line_channel : &ring_channel;
+    return &ring_channel;
 }
 
 int main(int argc, char **argv)
 {
-    if (argc < 5 || argc > 7 || (strcmp(argv[1], "rr") != 0 && strcmp(argv[1], "stream") != 0))
+    if (argc != 5 || (strcmp(argv[1], "rr") != 0 && strcmp(argv[1], "stream") != 0))
         usage(ARGUMENTS);
 
-    const enum order order = strcmp(argv[1], "rr") == 0 ? ORDER_ANSWER : ORDER_NONE;
+    const struct channel *const named = channel_named(argv[2]);
+    const bool in_turns = strcmp(argv[2], "turns") == 0;
     const double seconds = strtod(argv[4], NULL);
 
+    work = strcmp(argv[1], "rr") == 0 ? ORDER_ANSWER : ORDER_NONE;
     size = strtoul(argv[3], NULL, 10);
     if (size == 0 || seconds < 0.001)
         usage(ARGUMENTS);
-    channel = channel_named(argv[2], order == ORDER_ANSWER && size == 1);
     MUST(posix_memalign((void **)&message, 4096, size) == 0);
     memset(message, 'x', size);
-    if (argc > 5)
-        shape_rings(strtoul(argv[5], NULL, 10), argc > 6);
-    channel->prepare();
 
-    const pid_t partner = fork_partner();
+    const pid_t partner = open_channels(named, in_turns ? &ring_channel : NULL);
 
-    channel->join(partner == 0);
-    if (partner == 0) {
-        serve();
-        return 0;
-    }
-    measure(order, seconds);
-    await_partner(partner);
+    if (in_turns)
+        take_turns(seconds);
+    else
+        print(named == &ring_channel ? measure_bare(seconds) : measure(named, seconds));
+    if (!is_child)
+        await_partner(partner);
     return 0;
 }
