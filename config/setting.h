@@ -12,7 +12,7 @@
 /* clang-format off */
 #define SETTINGS(X) \
     X(shift_after, SHIFT_AFTER, COUNT, 32, 0, 1000000000, \
-      "data calls, or as many times 8 KiB, after which a connection is busy") \
+      "data calls, or as many times 8 KiB, that make a connection busy; at times fewer unless set") \
     X(zcopy_threshold, ZCOPY_THRESHOLD, SIZE, 64 * KIBIBYTE, 0, 1024 * MEBIBYTE, \
       "the smallest send that goes by zero copy on RDMA, where it pays unless set; 0 is off") \
     X(window, WINDOW, SIZE, 256 * KIBIBYTE, 16 * KIBIBYTE, 64 * MEBIBYTE, \

@@ -6,6 +6,9 @@
 
 #include "socket/core/socket.h"
 
+/* Calls. No history makes a connection shift sooner, and one that ends sooner teaches nothing. */
+#define FORECAST_EARLIEST 4
+
 /* Once. Forked children share what is learnt, since some servers make one for each connection. */
 void forecast_start(void);
 
@@ -16,6 +19,9 @@ static inline void forecast_count(struct socket *sock, size_t bytes, enum direct
         bytes < BACKOFF_CALL_EFFORT || sock->backoff.has_read != (direction == READING);
     sock->backoff.has_read = direction == READING;
 }
+
+/* For one that is not busy yet: whether it is so likely to last that it need not wait for that. */
+bool forecast_advises_haste(struct socket *sock);
 
 /* For a connection that is busy for the first time: whether it is likely to end too soon. */
 bool forecast_advises_patience(struct socket *sock);

@@ -223,16 +223,6 @@ CASE(a_one_shot_wakes_one_thread, PROCESSES | NATIVE | SHM_ONLY)
     wake_one_of_a_herd(EPOLLIN | EPOLLONESHOT);
 }
 
-static struct pair pair_at(int listener, const union endpoint *address)
-{
-    const struct pair p = new_pair();
-
-    p.near->fd = new_socket(0);
-    connect_to(p.near->fd, address);
-    p.far->fd = MUST(accept(listener, NULL, NULL));
-    return p;
-}
-
 /* Enough calls to make a connection busy. */
 #define BUSY 40
 
@@ -253,33 +243,4 @@ CASE_WITH(ends_that_queue_in_opposite_orders_shift, SHUNT_ONLY | SHM_ONLY,
         get(pairs[i / BUSY].near, 1);
     for (struct pair *p = pairs; p < pairs + COUNT_OF(pairs); p++)
         warm_up(*p);
-}
-
-/* Busy, and slow enough for a handshake, but too short to repay one. Says whether it shifted. */
-static bool live_briefly(struct pair p)
-{
-    for (int round = 0; round < 35; round++) {
-        exchange(p);
-        nap_ms(round > 15);
-    }
-
-    const bool shifted = record_of(p.near).shifts + record_of(p.far).shifts > 0;
-
-    p.near->settled = p.far->settled = true;
-    close_end(p.far);
-    close_end(p.near);
-    return shifted;
-}
-
-CASE(a_port_of_short_connections_stops_shifting, SHUNT_ONLY | SHM_ONLY)
-{
-    union endpoint address;
-    int listener;
-
-    /* A port with no history does shift, unless the machine is too busy for the handshake. */
-    AWAIT((address = options.address, listener = listen_at(&address),
-           live_briefly(pair_at(listener, &address))));
-    for (int i = 0; i < 8; i++)
-        CHECK(!live_briefly(pair_at(listener, &address)));
-    warm_up(pair_at(listener, &address));
 }

@@ -72,6 +72,16 @@ void connect_to(int fd, const union endpoint *address)
     set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1);
 }
 
+struct pair pair_at(int listener, const union endpoint *address)
+{
+    const struct pair p = new_pair();
+
+    p.near->fd = new_socket(0);
+    connect_to(p.near->fd, address);
+    p.far->fd = MUST(accept(listener, NULL, NULL));
+    return p;
+}
+
 struct pair cold_pair(void)
 {
     const struct pair pair = new_pair();

@@ -43,6 +43,7 @@ struct end *other_end(const struct end *end);
 int new_socket(int flags);
 int listen_at(union endpoint *address); /* fills in the port */
 void connect_to(int fd, const union endpoint *address);
+struct pair pair_at(int listener, const union endpoint *address); /* the near end connects */
 struct pair cold_pair(void); /* the seed says which end connects */
 struct pair warm_pair(void);
 void set_option(int fd, int level, int name, int value);

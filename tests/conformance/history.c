@@ -1,0 +1,114 @@
+/* What earlier connections to a port did decides when a new one shifts. */
+#include "stats/detail.h"
+#include "tests/conformance/conformance.h"
+
+#define STREAK 8
+
+/* Rounds, of two calls at each end. The longer are still too few to make a connection busy. */
+#define FEWEST_ROUNDS 2
+#define FEW_ROUNDS 12
+
+static void close_on_any_carrier(struct pair p)
+{
+    p.near->settled = p.far->settled = true;
+    close_end(p.far);
+    close_end(p.near);
+}
+
+/* Busy, and slow enough for a handshake, but too short to repay one. Says whether it shifted. */
+static bool live_briefly(struct pair p)
+{
+    for (int round = 0; round < 35; round++) {
+        exchange(p);
+        nap_ms(round > 15);
+    }
+
+    const bool shifted = record_of(p.near).shifts + record_of(p.far).shifts > 0;
+
+    close_on_any_carrier(p);
+    return shifted;
+}
+
+CASE(a_port_of_short_connections_stops_shifting, SHUNT_ONLY | SHM_ONLY)
+{
+    union endpoint address;
+    int listener;
+
+    /* A port with no history does shift, unless the machine is too busy for the handshake. */
+    AWAIT((address = options.address, listener = listen_at(&address),
+           live_briefly(pair_at(listener, &address))));
+    for (int i = 0; i < 8; i++)
+        CHECK(!live_briefly(pair_at(listener, &address)));
+    warm_up(pair_at(listener, &address));
+}
+
+static struct pair pair_after_rounds(int listener, const union endpoint *address, int rounds)
+{
+    const struct pair p = pair_at(listener, address);
+
+    for (int round = 0; round < rounds; round++)
+        exchange(p);
+    return p;
+}
+
+static void live_long(int listener, const union endpoint *address, int connections)
+{
+    for (int i = 0; i < connections; i++) {
+        const struct pair p = pair_at(listener, address);
+
+        warm_up(p);
+        for (int round = 0; round < 100; round++)
+            exchange(p);
+        settle(p.near);
+        settle(p.far);
+        close_on_any_carrier(p);
+    }
+}
+
+static void expect_no_handshake(struct pair p)
+{
+    CHECK(record_of(p.near).detail == DETAIL_NOT_BUSY);
+    CHECK(record_of(p.far).detail == DETAIL_NOT_BUSY);
+    p.near->settled = p.far->settled = true;
+}
+
+CASE(a_port_of_long_connections_shifts_them_early, SHUNT_ONLY | SHM_ONLY)
+{
+    union endpoint address = options.address;
+    const int listener = listen_at(&address);
+
+    live_long(listener, &address, STREAK - 1);
+
+    const struct pair too_soon = pair_after_rounds(listener, &address, FEW_ROUNDS);
+
+    expect_no_handshake(too_soon);
+    live_long(listener, &address, 1);
+
+    const struct pair early = pair_after_rounds(listener, &address, FEWEST_ROUNDS);
+
+    AWAIT(has_shifted(early.near) && has_shifted(early.far));
+    warm_up(early);
+}
+
+CASE(one_short_connection_ends_the_early_shifts, SHUNT_ONLY | SHM_ONLY)
+{
+    union endpoint address = options.address;
+    const int listener = listen_at(&address);
+
+    live_long(listener, &address, STREAK);
+    close_on_any_carrier(pair_after_rounds(listener, &address, FEWEST_ROUNDS));
+    live_long(listener, &address, STREAK - 1);
+    close_on_any_carrier(pair_after_rounds(listener, &address, FEWEST_ROUNDS));
+    live_long(listener, &address, STREAK - 1);
+    expect_no_handshake(pair_after_rounds(listener, &address, FEW_ROUNDS));
+}
+
+CASE_WITH(no_history_comes_before_a_chosen_shift_after, SHUNT_ONLY | SHM_ONLY,
+          "SHUNT_SHIFT_AFTER=32")
+{
+    union endpoint address = options.address;
+    const int listener = listen_at(&address);
+
+    live_long(listener, &address, STREAK);
+    expect_no_handshake(pair_after_rounds(listener, &address, FEW_ROUNDS));
+}
