@@ -9,6 +9,13 @@
 /* Each data call counts as at least this many bytes. */
 #define BACKOFF_CALL_EFFORT 8192
 
+/* When the first handshake begins: see forecast.h. */
+enum start {
+    START_OPEN,
+    START_USUAL,
+    START_EARLY, /* before the connection is busy */
+};
+
 struct backoff {
     uint64_t effort; /* since the last handshake began or ended */
     uint64_t calls;  /* on TCP, in all */
@@ -22,6 +29,7 @@ struct backoff {
     unsigned vain_holds; /* in a row, that the reader has not caught up in */
     bool has_read;       /* in the last of `calls` */
     bool was_busy;       /* so that forecast.h has been asked */
+    bool has_repaid;     /* a shift, in the sense of forecast.h */
     bool peer_is_known;  /* the other end has run under Shunt, and has not said that it is done */
 
     /* The safety net: see neglect.h. */
@@ -31,8 +39,10 @@ struct backoff {
     unsigned strikes;
 
     /* See stall.h. */
-    unsigned fills;
     uint64_t filled_at;
+    unsigned fills;
+
+    enum start start;
 };
 
 void backoff_after_handshake(struct backoff *backoff, enum reason reason, uint64_t now);

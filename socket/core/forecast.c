@@ -13,14 +13,18 @@
 /* Any more would only make a port slow to unlearn. */
 #define MOST_WORK (4 * PAYBACK)
 
-/* A shift that comes early and in vain costs twice what one saves that comes early and pays. */
+/* An early shift that is in vain costs twice what one saves that pays. */
 #define CONVINCING_STREAK 8
+
+/* Each early start takes one off until it ends, so connections that stay open cannot all be early.
+ */
+#define LONGEST_STREAK (2 * CONVINCING_STREAK)
 
 /* These are only hints, so races do no harm. */
 struct port {
     _Atomic uint64_t key;
     _Atomic uint32_t typical; /* work */
-    _Atomic uint32_t streak;  /* connections in a row that have repaid their shift */
+    _Atomic uint32_t streak;  /* a client's connections in a row that have repaid their shift */
 };
 
 static struct port *ports;
@@ -48,22 +52,17 @@ static struct port *place_of(const struct socket *sock)
 /* NULL if nothing is known. */
 static struct port *port_of(const struct socket *sock)
 {
-    struct port *const port = place_of(sock);
-
-    return port->key == key_of(sock) ? port : NULL;
+    return ports && place_of(sock)->key == key_of(sock) ? place_of(sock) : NULL;
 }
 
-/* Whether the history has a say in this connection's first handshake. */
-static bool consult(struct socket *sock)
+static uint64_t typical_work(const struct socket *sock)
 {
-    if (!ports || sock->backoff.attempts > 0 || socket_is_eager(sock))
-        return false;
-    if (sock->stats.own.accepted)
-        socket_locate(sock);
-    return true;
+    const struct port *const port = port_of(sock);
+
+    return port ? port->typical : 0;
 }
 
-/* A channel counts no calls, so its bytes are taken to have come as TCP's did. */
+/* A channel tells no call from a piece of one, so its bytes are taken to have come as TCP's did. */
 static uint64_t work_of(const struct socket *sock)
 {
     const struct record *record = sock->stats.record;
@@ -76,52 +75,64 @@ static uint64_t work_of(const struct socket *sock)
     return 1 + calls + bytes / BYTES_PER_CALL;
 }
 
-bool forecast_advises_haste(struct socket *sock)
+bool forecast_advises_haste(const struct socket *sock)
 {
-    if (config_is_chosen(SETTING_SHIFT_AFTER) || !consult(sock))
+    struct port *const port = port_of(sock);
+    const uint32_t streak = port ? port->streak : 0;
+
+    if (streak < CONVINCING_STREAK)
         return false;
-
-    const struct port *const port = port_of(sock);
-
-    return port && port->streak >= CONVINCING_STREAK;
+    port->streak = streak - 1;
+    return true;
 }
 
 bool forecast_advises_patience(struct socket *sock)
 {
-    if (!consult(sock))
+    if (!ports || sock->backoff.attempts > 0 || sock->backoff.start == START_EARLY ||
+        socket_is_eager(sock))
         return false;
+    if (sock->stats.own.accepted)
+        socket_locate(sock);
     sock->backoff.was_busy = true;
 
-    const struct port *const port = port_of(sock);
-    const uint64_t typical = port ? port->typical : 0;
+    const uint64_t typical = typical_work(sock);
 
     /* One that has outlasted the others by far is of another kind. */
     return typical > 0 && typical < settings.shift_after + PAYBACK &&
            work_of(sock) < 2 * typical + settings.shift_after;
 }
 
-static void learn_from_busy(const struct socket *sock)
+/* Only such a peer can be told of a handshake, and needs no traffic for a proof. */
+void forecast_note_channel(struct socket *sock, const struct channel *channel)
 {
-    const struct port *const known = port_of(sock);
+    sock->backoff.has_repaid |= channel->authenticated && channel->copies >= PAYBACK;
+}
+
+static void learn_work(const struct socket *sock)
+{
+    const uint64_t typical = typical_work(sock);
     const uint64_t work = min_size(work_of(sock), settings.shift_after + MOST_WORK);
-    const bool has_paid = sock->stats.record->shifts > 0 && work >= settings.shift_after + PAYBACK;
-    const uint64_t typical = known ? (3 * (uint64_t)known->typical + work) / 4 : work;
-    const uint64_t streak = has_paid ? (known ? known->streak : 0) + 1 : 0;
     struct port *const port = place_of(sock);
 
-    port->typical = (uint32_t)typical;
-    port->streak = (uint32_t)min_size(streak, CONVINCING_STREAK);
+    if (typical == 0)
+        port->streak = 0;
+    port->typical = (uint32_t)(typical ? (3 * typical + work) / 4 : work);
     port->key = key_of(sock);
+}
+
+static void learn_streak(const struct socket *sock)
+{
+    struct port *const port = port_of(sock);
+
+    if (port)
+        port->streak =
+            sock->backoff.has_repaid ? (uint32_t)min_size(port->streak + 1, LONGEST_STREAK) : 0;
 }
 
 void forecast_learn(const struct socket *sock)
 {
-    if (sock->backoff.was_busy) {
-        learn_from_busy(sock);
-    } else if (ports && sock->backoff.effort / BACKOFF_CALL_EFFORT >= FORECAST_EARLIEST) {
-        struct port *const port = port_of(sock);
-
-        if (port)
-            port->streak = 0;
-    }
+    if (sock->backoff.was_busy)
+        learn_work(sock);
+    if (sock->backoff.start != START_OPEN && !sock->stats.own.accepted)
+        learn_streak(sock);
 }

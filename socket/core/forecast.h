@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "link/channel.h"
 #include "socket/core/socket.h"
 
 /* Calls. No history makes a connection shift sooner, and one that ends sooner teaches nothing. */
@@ -20,11 +21,14 @@ static inline void forecast_count(struct socket *sock, size_t bytes, enum direct
     sock->backoff.has_read = direction == READING;
 }
 
-/* For one that is not busy yet: whether it is so likely to last that it need not wait for that. */
-bool forecast_advises_haste(struct socket *sock);
+/* Once, for a client's connection: whether it is so likely to last that it need not be busy yet. */
+bool forecast_advises_haste(const struct socket *sock);
 
 /* For a connection that is busy for the first time: whether it is likely to end too soon. */
 bool forecast_advises_patience(struct socket *sock);
+
+/* The channel is ending, or the socket is being closed. */
+void forecast_note_channel(struct socket *sock, const struct channel *channel);
 
 /* It is being closed. */
 void forecast_learn(const struct socket *sock);

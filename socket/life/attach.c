@@ -2,6 +2,7 @@
 
 #include "base/sys.h"
 #include "socket/core/family.h"
+#include "socket/core/forecast.h"
 #include "socket/core/kernel.h"
 #include "socket/core/mode.h"
 #include "socket/core/share.h"
@@ -182,6 +183,7 @@ struct channel *attach_take_channel(struct socket *sock)
         channel->ops->reclaim(channel, channel_extent(channel), NULL);
     }
     activity_sample(sock);
+    forecast_note_channel(sock, channel);
     spell->activity.adverts = channel->adverts;
     socket_tell(sock, CHANGE_CHANNEL_ENDING, -1);
     if (stream->channel < CHANNEL_DEAD)

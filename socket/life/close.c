@@ -147,6 +147,8 @@ void close_begin(struct socket *sock)
 
     const bool relatives_may_hold = share_leave(sock);
 
+    if (sock->spell && sock->spell->channel)
+        forecast_note_channel(sock, sock->spell->channel);
     if (!relatives_may_hold)
         forecast_learn(sock);
     if (!sock->spell || sock->fd < 0) {

@@ -6,8 +6,8 @@
 
 static struct invitations {
     uint64_t delivered[PORTS / 64];
-    struct socket *guests[PORTS];
-} * invitations;
+    struct socket *_Atomic guests[PORTS];
+} * _Atomic invitations;
 
 static bool have_table(void)
 {
@@ -32,9 +32,16 @@ void invitation_await(struct socket *sock)
         invitations->guests[endpoint_port(&sock->stats.own.peer)] = sock;
 }
 
-struct socket *invitation_deliver(uint16_t port)
+/* A process that no client has ever told of a handshake is spared the table. */
+void invitation_welcome(struct socket *sock)
 {
-    if (!have_table())
+    if (invitations)
+        invitation_await(sock);
+}
+
+struct socket *invitation_deliver(uint16_t port, bool is_missed)
+{
+    if (!have_table() || !is_missed)
         return NULL;
     invitations->delivered[port / 64] |= bit_of(port);
     return take_guest(port);

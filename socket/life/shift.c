@@ -13,11 +13,16 @@
 
 #define CALLS_BEFORE_BLAME 8
 
+static bool is_busy(const struct socket *sock)
+{
+    return sock->backoff.effort / BACKOFF_CALL_EFFORT >= settings.shift_after;
+}
+
 /* One that is considered early may not have come to its first wait. Later ones have had some. */
 static void blame_hidden_calls(struct socket *sock)
 {
     if (sock->backoff.effort / BACKOFF_CALL_EFFORT < CALLS_BEFORE_BLAME ||
-        sock->backoff.attempts > 0)
+        sock->backoff.attempts > 0 || !(is_busy(sock) || socket_is_eager(sock)))
         return;
     sock->backoff.effort = 0;
     socket_set_reason(sock, DETAIL_UNSEEN_WAITS);
@@ -104,6 +109,21 @@ void shift_consider(struct socket *sock)
     }
 }
 
+/* A server that hurried by itself would call in vain for each client that has no history. */
+void shift_consider_early(struct socket *sock)
+{
+    sock->backoff.start = START_USUAL;
+    if (sock->phase != PHASE_TCP || sock->backoff.attempts > 0 || socket_is_eager(sock) ||
+        config_is_chosen(SETTING_SHIFT_AFTER))
+        return;
+    if (sock->stats.own.accepted) {
+        invitation_welcome(sock);
+    } else if (forecast_advises_haste(sock)) {
+        sock->backoff.start = START_EARLY;
+        shift_consider(sock);
+    }
+}
+
 void shift_note_first_byte(struct socket *sock)
 {
     sock->first_byte_at = clock_now();
@@ -111,9 +131,9 @@ void shift_note_first_byte(struct socket *sock)
     shift_consider(sock);
 }
 
-static void take_invitation(uint16_t port)
+static void take_invitation(uint16_t port, bool is_missed)
 {
-    struct socket *sock = invitation_deliver(port);
+    struct socket *sock = invitation_deliver(port, is_missed);
 
     if (!sock)
         return;
@@ -122,6 +142,8 @@ static void take_invitation(uint16_t port)
         service_wake(&sock->task);
     } else if (sock->phase == PHASE_TCP && sock->stats.own.accepted &&
                endpoint_port(&sock->stats.own.peer) == port) {
+        if (sock->backoff.attempts == 0 && !is_busy(sock))
+            sock->backoff.start = START_EARLY;
         sock->backoff.not_before = 0;
         shift_consider(sock);
     }
@@ -130,5 +152,5 @@ static void take_invitation(uint16_t port)
 
 void shift_start(void)
 {
-    shm_on_missed_door(take_invitation);
+    shm_on_door(take_invitation);
 }

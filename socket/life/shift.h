@@ -8,24 +8,24 @@ void shift_start(void);
 /* Begins one, unless something speaks against it. */
 void shift_consider(struct socket *sock);
 
+/* Once, for a connection that is not busy yet. */
+void shift_consider_early(struct socket *sock);
+
 /* Under a forced rule. The call may be a read that has outlasted its own handshake. */
 void shift_note_first_byte(struct socket *sock);
-
-static inline bool shift_is_due(struct socket *sock)
-{
-    const uint64_t calls = sock->backoff.effort / BACKOFF_CALL_EFFORT;
-
-    return calls >= settings.shift_after ||
-           (calls >= FORECAST_EARLIEST && forecast_advises_haste(sock));
-}
 
 /* After a call that has moved `bytes` over TCP. */
 static inline void shift_count(struct socket *sock, size_t bytes, enum direction direction)
 {
     forecast_count(sock, bytes, direction);
     sock->backoff.effort += max_size(bytes, BACKOFF_CALL_EFFORT);
-    if (sock->phase == PHASE_TCP && shift_is_due(sock))
+
+    const uint64_t calls = sock->backoff.effort / BACKOFF_CALL_EFFORT;
+
+    if (sock->phase == PHASE_TCP && calls >= settings.shift_after)
         shift_consider(sock);
+    else if (sock->backoff.start == START_OPEN && calls >= FORECAST_EARLIEST)
+        shift_consider_early(sock);
     if (UNLIKELY(socket_is_forced(sock)) && sock->first_byte_at == 0)
         shift_note_first_byte(sock);
 }

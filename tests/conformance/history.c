@@ -72,22 +72,24 @@ static void expect_no_handshake(struct pair p)
     p.near->settled = p.far->settled = true;
 }
 
+static struct pair shift_early(int listener, const union endpoint *address)
+{
+    const struct pair p = pair_after_rounds(listener, address, FEWEST_ROUNDS);
+
+    AWAIT(has_shifted(p.near) && has_shifted(p.far));
+    warm_up(p);
+    return p;
+}
+
 CASE(a_port_of_long_connections_shifts_them_early, SHUNT_ONLY | SHM_ONLY)
 {
     union endpoint address = options.address;
     const int listener = listen_at(&address);
 
     live_long(listener, &address, STREAK - 1);
-
-    const struct pair too_soon = pair_after_rounds(listener, &address, FEW_ROUNDS);
-
-    expect_no_handshake(too_soon);
+    expect_no_handshake(pair_after_rounds(listener, &address, FEW_ROUNDS));
     live_long(listener, &address, 1);
-
-    const struct pair early = pair_after_rounds(listener, &address, FEWEST_ROUNDS);
-
-    AWAIT(has_shifted(early.near) && has_shifted(early.far));
-    warm_up(early);
+    shift_early(listener, &address);
 }
 
 CASE(one_short_connection_ends_the_early_shifts, SHUNT_ONLY | SHM_ONLY)
@@ -103,6 +105,31 @@ CASE(one_short_connection_ends_the_early_shifts, SHUNT_ONLY | SHM_ONLY)
     expect_no_handshake(pair_after_rounds(listener, &address, FEW_ROUNDS));
 }
 
+CASE(connections_that_stay_open_use_the_streak_up, SHUNT_ONLY | SHM_ONLY)
+{
+    union endpoint address = options.address;
+    const int listener = listen_at(&address);
+
+    live_long(listener, &address, STREAK);
+    shift_early(listener, &address);
+    expect_no_handshake(pair_after_rounds(listener, &address, FEW_ROUNDS));
+}
+
+CASE(a_large_reply_does_not_make_a_connection_long, SHUNT_ONLY | SHM_ONLY)
+{
+    union endpoint address = options.address;
+    const int listener = listen_at(&address);
+
+    live_long(listener, &address, STREAK);
+
+    const struct pair p = shift_early(listener, &address);
+
+    put(p.far, 16384);
+    get(p.near, 16384);
+    close_on_any_carrier(p);
+    expect_no_handshake(pair_after_rounds(listener, &address, FEW_ROUNDS));
+}
+
 CASE_WITH(no_history_comes_before_a_chosen_shift_after, SHUNT_ONLY | SHM_ONLY,
           "SHUNT_SHIFT_AFTER=32")
 {
@@ -111,4 +138,20 @@ CASE_WITH(no_history_comes_before_a_chosen_shift_after, SHUNT_ONLY | SHM_ONLY,
 
     live_long(listener, &address, STREAK);
     expect_no_handshake(pair_after_rounds(listener, &address, FEW_ROUNDS));
+}
+
+/* Its clients may be new processes, which know nothing and would leave it calling in vain. */
+CASE(a_server_does_not_start_early_by_itself, SHUNT_ONLY | SHM_ONLY)
+{
+    union endpoint address = options.address;
+    const int listener = listen_at(&address);
+
+    live_long(listener, &address, STREAK);
+
+    const struct pair p = pair_at(listener, &address);
+
+    for (int call = 0; call < 2 * FEW_ROUNDS; call++)
+        put(p.far, 1);
+    expect_no_handshake(p);
+    get_unread(p.near);
 }
