@@ -21,6 +21,7 @@ struct handshake_request {
 
     bool is_brief;    /* its earlier handshakes have gone unanswered: one call, and no retry */
     bool is_expected; /* the other end has answered before, or a rule says that it will */
+    bool is_early;    /* the connection is not busy yet, so the other end must be told to answer */
     bool is_forced;   /* a rule demands this carrier, so the connection is reset without it */
 
     /*

@@ -13,8 +13,9 @@
 
 enum {
     SHM_WORD_RING,
-    SHM_WORD_LANE, /* `value` is its ear's number, and its eventfd is attached */
-    SHM_WORD_DOOR, /* the connection from port `value` has begun to listen */
+    SHM_WORD_LANE,       /* `value` is its ear's number, and its eventfd is attached */
+    SHM_WORD_DOOR,       /* the connection from port `value` has begun to listen */
+    SHM_WORD_EARLY_DOOR, /* the same, and it is not busy yet but is expected to last */
 };
 
 struct shm_word {

@@ -20,9 +20,9 @@
 #define MOST_FILES (2 * SHM_EARS)
 
 static struct list peers; /* the one that has last got a channel comes last */
-static void (*door_notice)(uint16_t port);
+static void (*door_notice)(uint16_t port, bool is_early);
 
-void shm_peers_on_door(void (*notice)(uint16_t port))
+void shm_peers_on_door(void (*notice)(uint16_t port, bool is_early))
 {
     door_notice = notice;
 }
@@ -67,9 +67,12 @@ static void hear(struct shm_peer *peer)
 
     if (heard == SHM_DOORBELL_HUNG_UP || heard == SHM_DOORBELL_MISUSED)
         fail(peer, heard == SHM_DOORBELL_MISUSED ? REASON_PROTOCOL : REASON_LINK_FAILED);
-    for (size_t i = 0; i < speech.count; i++)
-        if (speech.words[i].type == SHM_WORD_DOOR && door_notice)
-            door_notice(speech.words[i].value);
+    for (size_t i = 0; i < speech.count; i++) {
+        const struct shm_word word = speech.words[i];
+
+        if ((word.type == SHM_WORD_DOOR || word.type == SHM_WORD_EARLY_DOOR) && door_notice)
+            door_notice(word.value, word.type == SHM_WORD_EARLY_DOOR);
+    }
     if (speech.file >= 0)
         take_file(peer, speech.words[speech.count - 1], speech.file);
 }
@@ -275,8 +278,9 @@ struct shm_peer *shm_peer_for_listener(const struct ucred *other, uint64_t name)
     return NULL;
 }
 
-void shm_peers_announce_door(uint16_t server_port, uint16_t client_port)
+void shm_peers_announce_door(uint16_t server_port, uint16_t client_port, bool is_early)
 {
+    const struct shm_word word = {is_early ? SHM_WORD_EARLY_DOOR : SHM_WORD_DOOR, client_port};
     int told = 0;
 
     for (struct list_node *node = peers.last; node && told < MOST_TOLD_OF_A_DOOR;
@@ -285,8 +289,7 @@ void shm_peers_announce_door(uint16_t server_port, uint16_t client_port)
 
         if (shm_side_of(peer) == SHM_LISTENER && peer->server_port == server_port &&
             !peer->is_resting)
-            told += shm_doorbell_send(peer->doorbell, (struct shm_word){SHM_WORD_DOOR, client_port},
-                                      -1);
+            told += shm_doorbell_send(peer->doorbell, word, -1);
     }
 }
 

@@ -7,7 +7,7 @@
 #include "shm/state.h"
 
 /* Called when a peer says that the connection from `port` has begun to listen. */
-void shm_peers_on_door(void (*notice)(uint16_t port));
+void shm_peers_on_door(void (*notice)(uint16_t port, bool is_early));
 
 /*
  * Whether the peers so far have needed lanes, and another would get none. TCP then serves it
@@ -30,7 +30,7 @@ struct shm_peer *shm_peer_for_caller(const struct ucred *other);
 struct shm_peer *shm_peer_for_listener(const struct ucred *other, uint64_t name);
 
 /* Tells those that may hold the far end that a connection has begun to listen. */
-void shm_peers_announce_door(uint16_t server_port, uint16_t client_port);
+void shm_peers_announce_door(uint16_t server_port, uint16_t client_port, bool is_early);
 
 /* Retires all. */
 void shm_peers_rest(void);

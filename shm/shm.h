@@ -18,5 +18,5 @@ extern const struct handshake_ops shm_visit_handshake;
  */
 bool shm_peer_is_local(const union endpoint *local, const union endpoint *peer);
 
-/* `notice` runs on the service thread when a peer listens for a client's port. */
-void shm_on_door(void (*notice)(uint16_t port, bool is_missed));
+/* `notice` runs on the service thread when a peer listens for a client's port that nobody calls. */
+void shm_on_missed_door(void (*notice)(uint16_t port, bool is_early));

@@ -92,7 +92,7 @@ static void watch_door(struct handshake *handshake)
     handshake->listening = true;
     if (service_watch(&handshake->task, handshake->door, EPOLLIN))
         shm_peers_announce_door(endpoint_port(&handshake->request->peer),
-                                client_port(handshake->request));
+                                client_port(handshake->request), handshake->request->is_early);
     else
         handshake->failure = REASON_RESOURCES;
 }

@@ -10,7 +10,7 @@
 
 static struct list handshakes[BUCKETS]; /* by the client's port */
 
-static void (*_Atomic door_notice)(uint16_t port, bool is_missed);
+static void (*_Atomic missed_door_notice)(uint16_t port, bool is_early);
 
 static struct pool pool = POOL_OF(struct handshake);
 
@@ -77,12 +77,12 @@ static void run_handshake(struct task *task)
         service_wake_at(task, clock_earlier(next_due(handshake, now), deadline));
 }
 
-void shm_on_door(void (*notice)(uint16_t port, bool is_missed))
+void shm_on_missed_door(void (*notice)(uint16_t port, bool is_early))
 {
-    door_notice = notice;
+    missed_door_notice = notice;
 }
 
-static void call_at_once(uint16_t port)
+static void call_at_once(uint16_t port, bool is_early)
 {
     bool is_missed = true;
 
@@ -95,8 +95,8 @@ static void call_at_once(uint16_t port)
             is_missed = false;
         }
     }
-    if (door_notice)
-        door_notice(port, is_missed);
+    if (is_missed && missed_door_notice)
+        missed_door_notice(port, is_early);
 }
 
 static bool enrol(struct handshake_request *request, const struct shm_self *self)

@@ -16,8 +16,7 @@
 /* An early shift that is in vain costs twice what one saves that pays. */
 #define CONVINCING_STREAK 8
 
-/* Each early start takes one off until it ends, so connections that stay open cannot all be early.
- */
+/* Each early connection takes one off until it ends, so those that stay open use it up. */
 #define LONGEST_STREAK (2 * CONVINCING_STREAK)
 
 /* These are only hints, so races do no harm. */

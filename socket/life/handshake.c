@@ -93,25 +93,27 @@ static void finish(struct handshake_request *request, struct channel *channel, e
 
 static struct peer_request request_of(struct socket *sock)
 {
-    return (struct peer_request){.handshake = {.local = sock->stats.own.local,
-                                               .peer = sock->stats.own.peer,
-                                               .task = &sock->task,
-                                               .lock = &sock->lock,
-                                               .listens = !sock->stats.own.accepted,
-                                               .is_forced = socket_is_forced(sock),
-                                               .deadline = sock->attempt.until,
-                                               .open_token = open_token,
-                                               .share_port = share_port,
-                                               .finish = finish},
-                                 .use = sock->use,
-                                 .is_long_shot = backoff_is_long_shot(&sock->backoff),
-                                 .is_known = sock->backoff.peer_is_known || socket_is_eager(sock),
-                                 .is_invited = invitation_take(sock),
-                                 .network = peer_network_of(sock->fd),
-                                 .describe_route = describe_route,
-                                 .notice = &sock->notice,
-                                 .take_tally = take_tally,
-                                 .explain = explain};
+    return (struct peer_request){
+        .handshake = {.local = sock->stats.own.local,
+                      .peer = sock->stats.own.peer,
+                      .task = &sock->task,
+                      .lock = &sock->lock,
+                      .listens = !sock->stats.own.accepted,
+                      .is_early = sock->backoff.start == START_EARLY && sock->backoff.attempts == 1,
+                      .is_forced = socket_is_forced(sock),
+                      .deadline = sock->attempt.until,
+                      .open_token = open_token,
+                      .share_port = share_port,
+                      .finish = finish},
+        .use = sock->use,
+        .is_long_shot = backoff_is_long_shot(&sock->backoff),
+        .is_known = sock->backoff.peer_is_known || socket_is_eager(sock),
+        .is_invited = invitation_take(sock),
+        .network = peer_network_of(sock->fd),
+        .describe_route = describe_route,
+        .notice = &sock->notice,
+        .take_tally = take_tally,
+        .explain = explain};
 }
 
 /* A forced connection's first byte may have come too late for its sender to have answered. */

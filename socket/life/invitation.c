@@ -4,10 +4,16 @@
 
 #define PORTS 65536
 
+/* Workers that do not hold the connection are told too, and its port will be used again. */
+#define EARLY_LIFETIME (100 * MILLISECOND)
+
+/* Each is the time when it lapses, with the port in place of the lowest bits. */
+static _Atomic uint64_t early[256];
+
 static struct invitations {
     uint64_t delivered[PORTS / 64];
-    struct socket *_Atomic guests[PORTS];
-} * _Atomic invitations;
+    struct socket *guests[PORTS];
+} * invitations;
 
 static bool have_table(void)
 {
@@ -32,16 +38,11 @@ void invitation_await(struct socket *sock)
         invitations->guests[endpoint_port(&sock->stats.own.peer)] = sock;
 }
 
-/* A process that no client has ever told of a handshake is spared the table. */
-void invitation_welcome(struct socket *sock)
+struct socket *invitation_deliver(uint16_t port, bool is_early)
 {
-    if (invitations)
-        invitation_await(sock);
-}
-
-struct socket *invitation_deliver(uint16_t port, bool is_missed)
-{
-    if (!have_table() || !is_missed)
+    if (is_early)
+        early[port % COUNT_OF(early)] = (clock_now() + EARLY_LIFETIME) / PORTS * PORTS + port;
+    if (!have_table())
         return NULL;
     invitations->delivered[port / 64] |= bit_of(port);
     return take_guest(port);
@@ -59,4 +60,16 @@ bool invitation_take(const struct socket *sock)
     invitations->delivered[port / 64] &= ~bit_of(port);
     take_guest(port);
     return has_one;
+}
+
+bool invitation_take_early(struct socket *sock)
+{
+    const struct record *own = &sock->stats.own;
+    const uint16_t port = endpoint_port(&own->peer);
+    _Atomic uint64_t *const entry = &early[port % COUNT_OF(early)];
+
+    if (*entry % PORTS != port || atomic_exchange(entry, 0) < clock_now())
+        return false;
+    socket_locate(sock);
+    return endpoint_is_loopback(&own->peer) || endpoint_same_address(&own->peer, &own->local);
 }

@@ -13,16 +13,11 @@
 
 #define CALLS_BEFORE_BLAME 8
 
-static bool is_busy(const struct socket *sock)
-{
-    return sock->backoff.effort / BACKOFF_CALL_EFFORT >= settings.shift_after;
-}
-
 /* One that is considered early may not have come to its first wait. Later ones have had some. */
 static void blame_hidden_calls(struct socket *sock)
 {
     if (sock->backoff.effort / BACKOFF_CALL_EFFORT < CALLS_BEFORE_BLAME ||
-        sock->backoff.attempts > 0 || !(is_busy(sock) || socket_is_eager(sock)))
+        sock->backoff.attempts > 0 || sock->backoff.start == START_EARLY)
         return;
     sock->backoff.effort = 0;
     socket_set_reason(sock, DETAIL_UNSEEN_WAITS);
@@ -112,15 +107,21 @@ void shift_consider(struct socket *sock)
 /* A server that hurried by itself would call in vain for each client that has no history. */
 void shift_consider_early(struct socket *sock)
 {
-    sock->backoff.start = START_USUAL;
-    if (sock->phase != PHASE_TCP || sock->backoff.attempts > 0 || socket_is_eager(sock) ||
-        config_is_chosen(SETTING_SHIFT_AFTER))
+    struct backoff *backoff = &sock->backoff;
+    const bool is_server = sock->stats.own.accepted;
+    const enum detail detail = sock->stats.own.detail;
+
+    if (is_server && !invitation_take_early(sock))
         return;
-    if (sock->stats.own.accepted) {
-        invitation_welcome(sock);
-    } else if (forecast_advises_haste(sock)) {
-        sock->backoff.start = START_EARLY;
-        shift_consider(sock);
+    backoff->start = START_USUAL;
+    if (backoff->attempts > 0 || socket_is_eager(sock) || config_is_chosen(SETTING_SHIFT_AFTER) ||
+        !(is_server || forecast_advises_haste(sock)))
+        return;
+    backoff->start = START_EARLY;
+    shift_consider(sock);
+    if (backoff->attempts == 0) {
+        backoff->start = START_USUAL;
+        socket_set_reason(sock, detail);
     }
 }
 
@@ -131,9 +132,9 @@ void shift_note_first_byte(struct socket *sock)
     shift_consider(sock);
 }
 
-static void take_invitation(uint16_t port, bool is_missed)
+static void take_invitation(uint16_t port, bool is_early)
 {
-    struct socket *sock = invitation_deliver(port, is_missed);
+    struct socket *sock = invitation_deliver(port, is_early);
 
     if (!sock)
         return;
@@ -142,8 +143,6 @@ static void take_invitation(uint16_t port, bool is_missed)
         service_wake(&sock->task);
     } else if (sock->phase == PHASE_TCP && sock->stats.own.accepted &&
                endpoint_port(&sock->stats.own.peer) == port) {
-        if (sock->backoff.attempts == 0 && !is_busy(sock))
-            sock->backoff.start = START_EARLY;
         sock->backoff.not_before = 0;
         shift_consider(sock);
     }
@@ -152,5 +151,5 @@ static void take_invitation(uint16_t port, bool is_missed)
 
 void shift_start(void)
 {
-    shm_on_door(take_invitation);
+    shm_on_missed_door(take_invitation);
 }

@@ -8,7 +8,7 @@ void shift_start(void);
 /* Begins one, unless something speaks against it. */
 void shift_consider(struct socket *sock);
 
-/* Once, for a connection that is not busy yet. */
+/* For a connection that is not busy yet, and whose start is still open. */
 void shift_consider_early(struct socket *sock);
 
 /* Under a forced rule. The call may be a read that has outlasted its own handshake. */
@@ -24,7 +24,8 @@ static inline void shift_count(struct socket *sock, size_t bytes, enum direction
 
     if (sock->phase == PHASE_TCP && calls >= settings.shift_after)
         shift_consider(sock);
-    else if (sock->backoff.start == START_OPEN && calls >= FORECAST_EARLIEST)
+    else if (sock->phase == PHASE_TCP && sock->backoff.start == START_OPEN &&
+             calls >= FORECAST_EARLIEST)
         shift_consider_early(sock);
     if (UNLIKELY(socket_is_forced(sock)) && sock->first_byte_at == 0)
         shift_note_first_byte(sock);

@@ -3,6 +3,7 @@
 #include "tests/conformance/conformance.h"
 
 #define STREAK 8
+#define MOST_TRIES 10
 
 /* Rounds, of two calls at each end. The longer are still too few to make a connection busy. */
 #define FEWEST_ROUNDS 2
@@ -51,18 +52,20 @@ static struct pair pair_after_rounds(int listener, const union endpoint *address
     return p;
 }
 
+static void finish_long_life(struct pair p)
+{
+    warm_up(p);
+    for (int round = 0; round < 100; round++)
+        exchange(p);
+    settle(p.near);
+    settle(p.far);
+    close_on_any_carrier(p);
+}
+
 static void live_long(int listener, const union endpoint *address, int connections)
 {
-    for (int i = 0; i < connections; i++) {
-        const struct pair p = pair_at(listener, address);
-
-        warm_up(p);
-        for (int round = 0; round < 100; round++)
-            exchange(p);
-        settle(p.near);
-        settle(p.far);
-        close_on_any_carrier(p);
-    }
+    for (int i = 0; i < connections; i++)
+        finish_long_life(pair_at(listener, address));
 }
 
 static void expect_no_handshake(struct pair p)
@@ -72,13 +75,29 @@ static void expect_no_handshake(struct pair p)
     p.near->settled = p.far->settled = true;
 }
 
+/* The server acts on an invitation only in a call, and only on a fresh one, so this may miss. */
+static bool shifts_early(struct pair p)
+{
+    for (int round = 0; round < FEW_ROUNDS && !has_shifted(p.far); round++) {
+        exchange(p);
+        nap_ms(round);
+    }
+    return has_shifted(p.far);
+}
+
+/* A miss is made a long connection, which leaves the streak as it was. */
 static struct pair shift_early(int listener, const union endpoint *address)
 {
-    const struct pair p = pair_after_rounds(listener, address, FEWEST_ROUNDS);
+    for (int tries = 0; tries < MOST_TRIES; tries++) {
+        const struct pair p = pair_at(listener, address);
 
-    AWAIT(has_shifted(p.near) && has_shifted(p.far));
-    warm_up(p);
-    return p;
+        if (shifts_early(p)) {
+            warm_up(p);
+            return p;
+        }
+        finish_long_life(p);
+    }
+    FAIL("no connection has shifted early");
 }
 
 CASE(a_port_of_long_connections_shifts_them_early, SHUNT_ONLY | SHM_ONLY)
@@ -89,6 +108,11 @@ CASE(a_port_of_long_connections_shifts_them_early, SHUNT_ONLY | SHM_ONLY)
     live_long(listener, &address, STREAK - 1);
     expect_no_handshake(pair_after_rounds(listener, &address, FEW_ROUNDS));
     live_long(listener, &address, 1);
+
+    const struct pair first = pair_after_rounds(listener, &address, FEWEST_ROUNDS);
+
+    CHECK(record_of(first.near).detail != DETAIL_NOT_BUSY);
+    finish_long_life(first);
     shift_early(listener, &address);
 }
 
@@ -154,4 +178,25 @@ CASE(a_server_does_not_start_early_by_itself, SHUNT_ONLY | SHM_ONLY)
         put(p.far, 1);
     expect_no_handshake(p);
     get_unread(p.near);
+}
+
+/* It may have left the socket to another process, whose writes a shift would not see. */
+CASE(a_server_that_makes_no_call_ignores_an_early_client, SHUNT_ONLY | SHM_ONLY)
+{
+    union endpoint address = options.address;
+    const int listener = listen_at(&address);
+
+    live_long(listener, &address, STREAK);
+
+    const struct pair p = pair_at(listener, &address);
+
+    for (int call = 0; call < 2 * FEW_ROUNDS; call++)
+        put(p.far, 1);
+    for (int call = 0; call < 2 * FEW_ROUNDS; call++)
+        get(p.near, 1);
+    CHECK(record_of(p.near).detail != DETAIL_NOT_BUSY);
+    /* The same service thread has then dealt with this connection's invitation too. */
+    live_long(listener, &address, 1);
+    CHECK(record_of(p.far).detail == DETAIL_NOT_BUSY);
+    warm_up(p);
 }
