@@ -164,18 +164,25 @@ CASE_WITH(no_history_comes_before_a_chosen_shift_after, SHUNT_ONLY | SHM_ONLY,
     expect_no_handshake(pair_after_rounds(listener, &address, FEW_ROUNDS));
 }
 
+/* Only the server has made calls. */
+static struct pair greet_after_a_streak(int listener, const union endpoint *address)
+{
+    live_long(listener, address, STREAK);
+
+    const struct pair p = pair_at(listener, address);
+
+    for (int call = 0; call < 2 * FEW_ROUNDS; call++)
+        put(p.far, 1);
+    return p;
+}
+
 /* Its clients may be new processes, which know nothing and would leave it calling in vain. */
 CASE(a_server_does_not_start_early_by_itself, SHUNT_ONLY | SHM_ONLY)
 {
     union endpoint address = options.address;
     const int listener = listen_at(&address);
+    const struct pair p = greet_after_a_streak(listener, &address);
 
-    live_long(listener, &address, STREAK);
-
-    const struct pair p = pair_at(listener, &address);
-
-    for (int call = 0; call < 2 * FEW_ROUNDS; call++)
-        put(p.far, 1);
     expect_no_handshake(p);
     get_unread(p.near);
 }
@@ -185,13 +192,8 @@ CASE(a_server_that_makes_no_call_ignores_an_early_client, SHUNT_ONLY | SHM_ONLY)
 {
     union endpoint address = options.address;
     const int listener = listen_at(&address);
+    const struct pair p = greet_after_a_streak(listener, &address);
 
-    live_long(listener, &address, STREAK);
-
-    const struct pair p = pair_at(listener, &address);
-
-    for (int call = 0; call < 2 * FEW_ROUNDS; call++)
-        put(p.far, 1);
     for (int call = 0; call < 2 * FEW_ROUNDS; call++)
         get(p.near, 1);
     CHECK(record_of(p.near).detail != DETAIL_NOT_BUSY);
