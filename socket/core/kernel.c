@@ -60,10 +60,9 @@ static size_t read_queue(int fd, unsigned long request)
 }
 
 /* Packets arrive between the calls, so this repeats until the counters hold still. */
-static struct tcp_info read_info_with_queue(int fd, unsigned long request, size_t *queued)
+static struct tcp_info add_queue(struct tcp_info after, int fd, unsigned long request,
+                                 size_t *queued)
 {
-    struct tcp_info after = read_info(fd);
-
     for (;;) {
         const struct tcp_info before = after;
 
@@ -76,9 +75,31 @@ static struct tcp_info read_info_with_queue(int fd, unsigned long request, size_
     }
 }
 
-void kernel_inspect(int fd, uint64_t expected, bool with_head, struct tcp_input *input)
+/* Where the counters show that a queue is empty, one call does for three. */
+static struct tcp_info read_info_with_input(int fd, uint64_t taken, size_t *unread)
 {
-    const struct tcp_info info = read_info_with_queue(fd, SIOCINQ, &input->unread);
+    const struct tcp_info info = read_info(fd);
+
+    *unread = 0;
+    return info.tcpi_state == STATE_ESTABLISHED && info.tcpi_bytes_received == taken
+               ? info
+               : add_queue(info, fd, SIOCINQ, unread);
+}
+
+static struct tcp_info read_info_with_output(int fd, size_t *unacknowledged)
+{
+    const struct tcp_info info = read_info(fd);
+
+    *unacknowledged = 0;
+    return info.tcpi_state == STATE_ESTABLISHED && !info.tcpi_unacked && !info.tcpi_notsent_bytes
+               ? info
+               : add_queue(info, fd, SIOCOUTQ, unacknowledged);
+}
+
+void kernel_inspect(int fd, uint64_t taken, uint64_t expected, bool with_head,
+                    struct tcp_input *input)
+{
+    const struct tcp_info info = read_info_with_input(fd, taken, &input->unread);
     const bool has_fin = kernel_state_has_fin(info.tcpi_state);
     const uint64_t read = info.tcpi_bytes_received - input->unread - has_fin;
     struct cursor head = cursor_of(input->head, sizeof input->head);
@@ -104,7 +125,7 @@ static bool is_writable(uint8_t state)
 
 void kernel_measure(int fd, bool accepted, struct tcp_output *output)
 {
-    const struct tcp_info info = read_info_with_queue(fd, SIOCOUTQ, &output->unacknowledged);
+    const struct tcp_info info = read_info_with_output(fd, &output->unacknowledged);
     const uint64_t syn = accepted ? 0 : 1;
 
     output->state = is_writable(info.tcpi_state) && info.tcpi_bytes_acked >= syn ? OUTPUT_OPEN
@@ -125,7 +146,7 @@ struct shm_tally kernel_tally(int fd, bool accepted)
 {
     size_t queued = 0;
     const uint64_t now = wall_clock_ms();
-    const struct tcp_info info = read_info_with_queue(fd, SIOCOUTQ, &queued);
+    const struct tcp_info info = read_info_with_output(fd, &queued);
     const uint64_t acknowledged = info.tcpi_bytes_acked - (accepted ? 0 : 1);
 
     return (struct shm_tally){.written = acknowledged + queued,
@@ -153,7 +174,7 @@ uint64_t kernel_output_signature(int fd)
 bool kernel_find_role(int fd, bool *accepted)
 {
     size_t queued = 0;
-    const struct tcp_info info = read_info_with_queue(fd, SIOCOUTQ, &queued);
+    const struct tcp_info info = read_info_with_output(fd, &queued);
     const uint64_t payload =
         info.tcpi_bytes_sent - info.tcpi_bytes_retrans + info.tcpi_notsent_bytes;
     const uint64_t syn = info.tcpi_bytes_acked + queued - payload;

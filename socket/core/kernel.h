@@ -28,8 +28,9 @@ static inline bool kernel_state_has_fin(uint8_t state)
 ssize_t kernel_receive(int fd, struct cursor *to, size_t limit, enum channel_take take);
 ssize_t kernel_send(int fd, struct cursor *from, int flags);
 
-/* `expected` is the caller's count of bytes read. */
-void kernel_inspect(int fd, uint64_t expected, bool with_head, struct tcp_input *input);
+/* `expected` is the caller's count of bytes read, and at least `taken` are sure to have been. */
+void kernel_inspect(int fd, uint64_t taken, uint64_t expected, bool with_head,
+                    struct tcp_input *input);
 void kernel_measure(int fd, bool accepted, struct tcp_output *output);
 struct shm_tally kernel_tally(int fd, bool accepted);
 

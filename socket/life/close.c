@@ -162,7 +162,8 @@ void close_begin(struct socket *sock)
     }
     if (!needs_socket(sock))
         let_go(sock);
-    service_wake(&sock->task);
+    if (sock->task.enrolled)
+        service_wake(&sock->task);
 }
 
 /* A record or a repeat that reaches a closed socket resets it, and destroys what is unsent. */

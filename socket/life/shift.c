@@ -41,7 +41,8 @@ static bool survives_trip(struct socket *sock, uint64_t now)
 {
     struct tcp_input input;
 
-    kernel_inspect(sock->fd, sock->evidence[READING].tcp_bytes, false, &input);
+    kernel_inspect(sock->fd, sock->evidence[READING].tcp_bytes, sock->evidence[READING].tcp_bytes,
+                   false, &input);
 
     const enum unseen unseen =
         input.read == NOWHERE ? UNSEEN_NONE : evidence_compare(sock, READING, input.read);

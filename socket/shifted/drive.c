@@ -51,7 +51,8 @@ static void ask_kernel(struct socket *sock, unsigned asks, struct sight *sight)
     const struct stream *stream = &spell->stream;
 
     if (asks & ASK_INPUT) {
-        kernel_inspect(sock->fd, stream->rx.tcp_read, stream_wants_head(stream), &sight->input);
+        kernel_inspect(sock->fd, sock->evidence[READING].tcp_bytes, stream->rx.tcp_read,
+                       stream_wants_head(stream), &sight->input);
         sight->look.input = &sight->input;
         if (sight->input.read != NOWHERE)
             compare_counts(sock, READING, sight->input.read, &sight->actions);
