@@ -150,6 +150,10 @@ void descriptors_accepted(int listener, int fd, const struct sockaddr *peer, soc
 {
     const int saved_errno = socket_enter();
     struct socket *sock = lookup_find(listener);
+
+    if (sock && !start_is_inert())
+        socket_learn_port(sock);
+
     const struct traits traits = sock ? sock->traits : (struct traits){.may_clamp_mss = true};
     const unsigned expired = sock ? mode_expired(sock) : 0;
 

@@ -33,14 +33,19 @@ void forecast_start(void)
     ports = sys_map(PORTS * sizeof *ports, MAP_SHARED);
 }
 
+/* A server would need a system call for its own address, so it only tells loopback from the rest.
+ */
 static uint64_t key_of(const struct socket *sock)
 {
-    const struct record *own = &sock->stats.own;
-    const union endpoint *server = own->accepted ? &own->local : &own->peer;
-    const uint32_t host = server->any.sa_family == AF_INET ? server->v4.sin_addr.s_addr
-                                                           : server->v6.sin6_addr.s6_addr32[3];
+    const union endpoint *peer = &sock->stats.own.peer;
 
-    return (uint64_t)host << 16 | endpoint_port(server);
+    if (sock->stats.own.accepted)
+        return (uint64_t)endpoint_is_loopback(peer) << 16 | sock->traits.port;
+
+    const uint32_t host =
+        peer->any.sa_family == AF_INET ? peer->v4.sin_addr.s_addr : peer->v6.sin6_addr.s6_addr32[3];
+
+    return (uint64_t)host << 16 | endpoint_port(peer);
 }
 
 static struct port *place_of(const struct socket *sock)
@@ -91,7 +96,7 @@ bool forecast_advises_patience(struct socket *sock)
         socket_is_eager(sock))
         return false;
     if (sock->stats.own.accepted)
-        socket_locate(sock);
+        socket_learn_port(sock);
     sock->backoff.was_busy = true;
 
     const uint64_t typical = typical_work(sock);

@@ -7,10 +7,6 @@
 #include "link/channel.h"
 #include "socket/core/socket.h"
 
-/* In calls: a second request. No connection starts sooner, and one that ends sooner is not judged.
- */
-#define FORECAST_EARLIEST 3
-
 /* Once. Forked children share what is learnt, since some servers make one for each connection. */
 void forecast_start(void);
 

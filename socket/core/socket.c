@@ -163,6 +163,14 @@ void socket_locate(struct socket *sock)
         stats->record->local = stats->own.local;
 }
 
+void socket_learn_port(struct socket *sock)
+{
+    union endpoint own;
+
+    if (sock->traits.port == 0 && kernel_own_address(sock->fd, &own))
+        sock->traits.port = endpoint_port(&own);
+}
+
 struct record socket_snapshot(const struct socket *sock)
 {
     struct record record = *sock->stats.record;

@@ -102,6 +102,7 @@ struct traits {
     enum detail bars;   /* why they will never shift */
     bool is_sdp;        /* opened as AF_INET_SDP or AF_INET6_SDP */
     bool may_clamp_mss; /* see peer/route.h */
+    uint16_t port;      /* its own, or 0 until socket_learn_port() */
 };
 
 enum origin {
@@ -257,6 +258,9 @@ bool socket_await(struct socket *sock, bool (*done)(const struct socket *sock), 
 
 /* Fills in the local address, unless it is known. */
 void socket_locate(struct socket *sock);
+
+/* Fills in `traits.port` likewise. A listener does that for all that it accepts. */
+void socket_learn_port(struct socket *sock);
 
 /* A copy of its record, with the reason that a user should see. */
 struct record socket_snapshot(const struct socket *sock);

@@ -19,13 +19,10 @@ static inline void shift_count(struct socket *sock, size_t bytes, enum direction
 {
     forecast_count(sock, bytes, direction);
     sock->backoff.effort += max_size(bytes, BACKOFF_CALL_EFFORT);
-
-    const uint64_t calls = sock->backoff.effort / BACKOFF_CALL_EFFORT;
-
-    if (sock->phase == PHASE_TCP && calls >= settings.shift_after)
+    if (sock->phase == PHASE_TCP &&
+        sock->backoff.effort / BACKOFF_CALL_EFFORT >= settings.shift_after)
         shift_consider(sock);
-    else if (sock->phase == PHASE_TCP && sock->backoff.start == START_OPEN &&
-             calls >= FORECAST_EARLIEST)
+    else if (sock->phase == PHASE_TCP && sock->backoff.start == START_OPEN)
         shift_consider_early(sock);
     if (UNLIKELY(socket_is_forced(sock)) && sock->first_byte_at == 0)
         shift_note_first_byte(sock);

@@ -5,8 +5,7 @@
 #define STREAK 8
 #define MOST_TRIES 10
 
-/* Rounds, of two calls at each end. The longer are still too few to make a connection busy. */
-#define FEWEST_ROUNDS 2
+/* Of two calls at each end: too few to make a connection busy. */
 #define FEW_ROUNDS 12
 
 static void close_on_any_carrier(struct pair p)
@@ -109,7 +108,7 @@ CASE(a_port_of_long_connections_shifts_them_early, SHUNT_ONLY | SHM_ONLY)
     expect_no_handshake(pair_after_rounds(listener, &address, FEW_ROUNDS));
     live_long(listener, &address, 1);
 
-    const struct pair first = pair_after_rounds(listener, &address, FEWEST_ROUNDS);
+    const struct pair first = pair_after_rounds(listener, &address, 1);
 
     CHECK(record_of(first.near).detail != DETAIL_NOT_BUSY);
     finish_long_life(first);
@@ -122,9 +121,9 @@ CASE(one_short_connection_ends_the_early_shifts, SHUNT_ONLY | SHM_ONLY)
     const int listener = listen_at(&address);
 
     live_long(listener, &address, STREAK);
-    close_on_any_carrier(pair_after_rounds(listener, &address, FEWEST_ROUNDS));
+    close_on_any_carrier(pair_after_rounds(listener, &address, 1));
     live_long(listener, &address, STREAK - 1);
-    close_on_any_carrier(pair_after_rounds(listener, &address, FEWEST_ROUNDS));
+    close_on_any_carrier(pair_after_rounds(listener, &address, 1));
     live_long(listener, &address, STREAK - 1);
     expect_no_handshake(pair_after_rounds(listener, &address, FEW_ROUNDS));
 }
