@@ -94,7 +94,8 @@ def connections(work: str, turns: int, must_shift: bool) -> dict[str, list[Sampl
 def lengths(run: Run) -> Iterator[Work]:
     """Connections to one port, one after another, in short turns"""
     def work(title: str, kind: str, is_long: bool, gain: float) -> Work:
-        turns = max(7, round(run.seconds * (3 if is_long else 30)))
+        # The scheduler keeps the two ends on one core, or apart, for dozens of turns at a time.
+        turns = max(7, round(run.seconds * (3 if is_long else 150)))
         return Work(title, "connections/s", dict.fromkeys((TCP, SHUNT)), [Goal(TCP, gain)],
                     turns=partial(connections, kind, turns, is_long))
 

@@ -33,8 +33,7 @@ void forecast_start(void)
     ports = sys_map(PORTS * sizeof *ports, MAP_SHARED);
 }
 
-/* A server would need a system call for its own address, so it only tells loopback from the rest.
- */
+/* A server's own address would cost a system call, so it only tells loopback from the rest. */
 static uint64_t key_of(const struct socket *sock)
 {
     const union endpoint *peer = &sock->stats.own.peer;
