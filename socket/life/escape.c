@@ -113,12 +113,23 @@ void escape_for_good(int fd, enum detail detail)
     socket_leave(saved_errno);
 }
 
+/* This process may make no more calls, and a channel would bring bytes that nobody reads. */
+static void call_handshake_off(struct socket *sock, enum detail detail)
+{
+    if (sock->phase != PHASE_HANDSHAKE || socket_is_eager(sock))
+        return;
+    sock->phase = PHASE_TCP;
+    socket_set_reason(sock, detail);
+    service_wake(&sock->task);
+}
+
 static void begin_exposure(int fd, enum detail detail)
 {
     struct socket *sock = lookup_use(fd, detail);
 
     if (sock) {
         share_expose(sock);
+        call_handshake_off(sock, detail);
         drive_part(sock, detail, HASTE_NONE);
         socket_unlock(sock);
     }

@@ -221,13 +221,19 @@ static void refuse(const struct socket *sock, struct channel *channel, enum deta
     channel->peer->ops->destroy(channel);
 }
 
+static enum detail why_called_off(const struct socket *sock)
+{
+    if (sock->barred)
+        return sock->barred;
+    if (sock->life != LIFE_OPEN)
+        return DETAIL_CLOSED_EARLY;
+    return sock->stats.own.reason == REASON_ESCAPE ? sock->stats.own.detail : DETAIL_SUSPENDED;
+}
+
 static void take_channel(struct socket *sock, struct channel *channel)
 {
     if (sock->phase != PHASE_HANDSHAKE) {
-        const enum detail passing =
-            sock->life == LIFE_OPEN ? DETAIL_SUSPENDED : DETAIL_CLOSED_EARLY;
-
-        refuse(sock, channel, sock->barred ? sock->barred : passing);
+        refuse(sock, channel, why_called_off(sock));
         return;
     }
 

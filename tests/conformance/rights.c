@@ -1,4 +1,5 @@
 /* Connections that pass to another process by SCM_RIGHTS. */
+#include "stats/detail.h"
 #include "tests/conformance/conformance.h"
 
 struct envelope {
@@ -176,5 +177,26 @@ CASE(connections_from_a_received_listener_shift, 0)
     p.near->fd = new_socket(0);
     connect_to(p.near->fd, &where);
     p.far->fd = MUST(accept(listener.fd, NULL, NULL));
+    warm_up(p);
+}
+
+/* The sender keeps its copy and makes no more calls, so a channel would end where nobody reads. */
+CASE_WITH(passing_it_on_calls_a_handshake_off, SHUNT_ONLY | SHM_ONLY, "SHUNT_MEET_TIMEOUT_MS=300")
+{
+    union endpoint server = options.address;
+    const int listener = listen_at(&server);
+    const struct pair p = pair_at(listener, &server);
+
+    open_channel();
+    for (int call = 0; call < 40; call++)
+        put(p.near, 1);
+    AWAIT(record_of(p.near).reason == REASON_NO_PEER);
+    pass_on(p.near, 0);
+    EQUAL(record_of(p.near).reason, REASON_ESCAPE);
+    for (int call = 0; call < 40; call++)
+        get(p.far, 1);
+    AWAIT(record_of(p.far).detail == detail_far(DETAIL_UNANSWERED) ||
+          record_of(p.far).reason == REASON_ESCAPE);
+    EQUAL(record_of(p.near).shifts, 0);
     warm_up(p);
 }
