@@ -200,6 +200,13 @@ static void follow_option(struct socket *sock, int fd, int level, int name, cons
         pass_class_on(sock, level, name);
 }
 
+/* Only a key would make a difference: the program would take what it reads for deciphered. */
+static int set_on_stand_in(int level)
+{
+    errno = ENOPROTOOPT;
+    return level == SOL_TLS ? -1 : 0;
+}
+
 int control_setsockopt(int fd, int level, int name, const void *value, socklen_t length)
 {
     const bool harmless = options_is_always_harmless(level, name);
@@ -215,7 +222,7 @@ int control_setsockopt(int fd, int level, int name, const void *value, socklen_t
     struct socket *sock = control.sock;
 
     if (sock && sock->stands_in && level != SOL_SOCKET)
-        return end(&control, 0);
+        return end(&control, set_on_stand_in(level));
 
     const int result = REAL(setsockopt)(fd, level, name, value, length);
     const bool escapes = sock && result == 0 && !harmless && options_has_effect(fd, level, name);

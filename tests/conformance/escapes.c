@@ -268,6 +268,28 @@ CASE(by_kernel_tls_key, 0)
         expect_hand_back(p.near, REASON_ESCAPE);
 }
 
+STEP(offer_a_key)
+{
+    const struct tls12_crypto_info_aes_gcm_128 key = {
+        .info = {TLS_1_2_VERSION, TLS_CIPHER_AES_GCM_128}};
+
+    CHECK(fdopen(MUST(dup(end->fd)), "r") != NULL);
+    FAILS(setsockopt(end->fd, SOL_TLS, TLS_RX, &key, sizeof key), ENOPROTOOPT);
+}
+
+/* The program would take the bytes that it reads for deciphered ones. */
+CASE(a_stand_in_takes_no_kernel_tls_key, PROCESSES | SHM_ONLY)
+{
+    const struct cast c = warm_cast();
+
+    tell(c.near, put, FEW);
+    tell(c.near, settle, 0);
+    tell(c.far, settle, 0);
+    kill_actor(c.near, SIGKILL);
+    tell(c.far, offer_a_key, 0);
+    tell(c.far, get, FEW);
+}
+
 CASE(by_low_water_option, 0)
 {
     const struct pair p = loaded_pair();
