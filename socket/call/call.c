@@ -85,14 +85,16 @@ void io_keep_error(int fd, int error)
     socket_leave(saved_errno);
 }
 
+/* A splice bars its socket, so any other has got the descriptor's number during the call. */
 static void count_spliced(int fd, size_t bytes, enum direction direction)
 {
     struct socket *sock = lookup_find(fd);
 
-    if (sock) {
+    if (!sock)
+        return;
+    if (sock->barred)
         count(sock, bytes, direction);
-        socket_unlock(sock);
-    }
+    socket_unlock(sock);
 }
 
 void io_count_spliced(int from, int to, size_t bytes)
