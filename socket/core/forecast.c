@@ -2,7 +2,11 @@
 
 #include "base/sys.h"
 
-#define PORTS 512
+#define PORT_BITS 9
+#define PORTS (1 << PORT_BITS)
+
+/* 2^64 over the golden ratio: the top bits of a product depend on all of the key's. */
+#define HASH_FACTOR UINT64_C(0x9e3779b97f4a7c15)
 
 /* Work is counted in calls. A channel saves about as much on so many bytes as on a call. */
 #define BYTES_PER_CALL 131072
@@ -49,7 +53,9 @@ static uint64_t key_of(const struct socket *sock)
 
 static struct port *place_of(const struct socket *sock)
 {
-    return &ports[(key_of(sock) * 2 + sock->stats.own.accepted) * 2654435761U / 65536 % PORTS];
+    const size_t pair = key_of(sock) * HASH_FACTOR >> (64 - PORT_BITS) & ~(size_t)1;
+
+    return &ports[pair + sock->stats.own.accepted];
 }
 
 /* NULL if nothing is known. */
@@ -136,6 +142,6 @@ void forecast_learn(const struct socket *sock)
 {
     if (sock->backoff.was_busy)
         learn_work(sock);
-    if (sock->backoff.start != START_OPEN && !sock->stats.own.accepted)
+    if (!sock->stats.own.accepted && (sock->backoff.was_busy || sock->backoff.start != START_OPEN))
         learn_streak(sock);
 }

@@ -142,7 +142,7 @@ static void take_invitation(uint16_t port, bool is_early)
     socket_lock(sock);
     if (sock->phase == PHASE_HANDSHAKE) {
         service_wake(&sock->task);
-    } else if (sock->phase == PHASE_TCP && sock->stats.own.accepted &&
+    } else if (sock->phase == PHASE_TCP && sock->stats.own.accepted && sock->backoff.attempts > 0 &&
                endpoint_port(&sock->stats.own.peer) == port) {
         sock->backoff.not_before = 0;
         shift_consider(sock);

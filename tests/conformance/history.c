@@ -201,3 +201,19 @@ CASE(a_server_that_makes_no_call_ignores_an_early_client, SHUNT_ONLY | SHM_ONLY)
     CHECK(record_of(p.far).detail == DETAIL_NOT_BUSY);
     warm_up(p);
 }
+
+CASE(a_connection_that_is_busy_at_once_is_judged_too, SHUNT_ONLY | SHM_ONLY)
+{
+    union endpoint address = options.address;
+    const int listener = listen_at(&address);
+
+    live_long(listener, &address, STREAK);
+
+    const struct pair p = pair_at(listener, &address);
+
+    set_option(p.near->fd, SOL_SOCKET, SO_SNDBUF, 1 << 20);
+    put(p.near, 256 << 10);
+    get_unread(p.far);
+    close_on_any_carrier(p);
+    expect_no_handshake(pair_after_rounds(listener, &address, FEW_ROUNDS));
+}
