@@ -18,6 +18,9 @@
 /* At 10 GB/s. */
 #define USUAL_COPY_TIME (100 * MICROSECOND)
 
+/* A delay only ever lengthens a copy, so one that is far quicker shows that the others had one. */
+#define MOST_OVERESTIMATE 4
+
 #define MOST_ROUND_TRIP_COPIES 2
 
 /* Enough for a link that is far slower than memory, and for a reader that has to be woken. */
@@ -48,9 +51,9 @@ void cost_note_moved(struct cost *cost, size_t bytes)
 /* What was charged before any copy had been timed was a guess, and is forgotten. */
 void cost_note_copy(struct cost *cost, size_t bytes, uint64_t elapsed)
 {
-    const uint64_t usual = cost->copy_time;
     const uint64_t sample =
         clock_earlier(1 + clock_earlier(elapsed, SECOND) * MEBI / bytes, SECOND);
+    const uint64_t usual = clock_earlier(cost->copy_time, MOST_OVERESTIMATE * sample);
 
     if (elapsed > 0 && usual == 0)
         *cost = (struct cost){.copy_time = (uint32_t)sample};

@@ -79,6 +79,17 @@ static void a_first_copy_that_was_delayed_is_outgrown(void)
     CU_ASSERT(cost.copy_time >= COPY_TIME && cost.copy_time < COPY_TIME * 11 / 10);
 }
 
+/* While zero copy seems to pay, few copies are made that could correct it. */
+static void a_delayed_first_copy_is_outgrown_soon(void)
+{
+    struct cost cost = {0};
+
+    cost_note_copy(&cost, MIB, 400 * COPY_TIME);
+    for (int i = 0; i < 12; i++)
+        cost_note_copy(&cost, MIB, COPY_TIME);
+    CU_ASSERT(cost.copy_time >= COPY_TIME && cost.copy_time < 2 * COPY_TIME);
+}
+
 static void guesses_last_only_until_a_copy_has_been_timed(void)
 {
     struct cost cost = {0};
@@ -116,6 +127,7 @@ UNIT_MAIN(TEST(registering_that_is_cheaper_than_copying_goes_on),
           TEST(registering_that_is_dearer_is_only_tried_now_and_then),
           TEST(a_ring_of_buffers_may_be_registered_once), TEST(one_delay_decides_nothing),
           TEST(a_first_copy_that_was_delayed_is_outgrown),
+          TEST(a_delayed_first_copy_is_outgrown_soon),
           TEST(guesses_last_only_until_a_copy_has_been_timed),
           TEST(a_round_trip_counts_against_the_time_of_a_copy),
           TEST(a_way_that_always_fails_is_tried_once_in_64))
