@@ -1,4 +1,5 @@
 /* The scenarios in which every byte must arrive: on a sound channel, a hand-back, and a cut. */
+#include "stats/detail.h"
 #include "tests/simcard/driver/flow.h"
 
 #include <errno.h>
@@ -94,14 +95,17 @@ static bool blames_cut(enum reason reason)
 
 /*
  * What a connection may say of itself if the cut can have come at any time. A writer that waits for
- * READY calls it a stall before the channel is known to be dead.
+ * READY calls it a stall before the channel is known to be dead. A non-blocking end that has never
+ * had to wait shows no wait, and so makes no handshake.
  */
 static void check_reasons_after_cut(struct connection *connection, bool is_early)
 {
     for (struct end *end = connection->ends; end < connection->ends + SIDES; end++) {
         const struct record record = end_record(end);
         const bool never_met = record.reason == REASON_SHORT || record.reason == REASON_LATE ||
-                               record.reason == REASON_NO_PEER || record.reason == REASON_UNPROVEN;
+                               record.reason == REASON_NO_PEER ||
+                               record.reason == REASON_UNPROVEN ||
+                               record.detail == DETAIL_UNSEEN_WAITS;
 
         EXPECT(record.reason == REASON_NONE || blames_cut(record.reason) ||
                    (is_early && record.reason == REASON_STALL) ||
