@@ -4,12 +4,12 @@
 
 #define CHUNK_SIZE ((size_t)256 * 1024)
 
-/* The free list runs through a word behind each object, which leaves the object as it was. */
 static size_t words_of(const struct pool *pool)
 {
     return (pool->size + sizeof(void *) - 1) / sizeof(void *);
 }
 
+/* The free list runs through a word behind each object, which leaves the object as it was. */
 static void **next_free(const struct pool *pool, void *object)
 {
     return (void **)object + words_of(pool);

@@ -162,6 +162,7 @@ void close_begin(struct socket *sock)
     }
     if (!needs_socket(sock))
         let_go(sock);
+    /* service_wake() asks that too, but under a lock that a short connection need not take. */
     if (sock->task.enrolled)
         service_wake(&sock->task);
 }
